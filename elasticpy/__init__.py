@@ -1,0 +1,58 @@
+"""Run scheduled jobs across many machines without running anything twice."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from elasticpy.app import App
+    from elasticpy.context import ShardContext
+    from elasticpy.errors import Cancelled, ConfigError, ElasticpyError, Fail, Retry
+    from elasticpy.execution.http import HttpJob
+    from elasticpy.execution.kinds import DataflowJob, SimpleJob
+    from elasticpy.execution.listeners import Fire, Listener
+    from elasticpy.execution.script import ScriptJob
+    from elasticpy.worker import Worker
+
+__all__ = [
+    "App",
+    "Cancelled",
+    "ConfigError",
+    "DataflowJob",
+    "ElasticpyError",
+    "Fail",
+    "Fire",
+    "HttpJob",
+    "Listener",
+    "Retry",
+    "ScriptJob",
+    "ShardContext",
+    "SimpleJob",
+    "Worker",
+]
+
+# Names load on first use, so that `--help` and a static shard pay for nothing else.
+_HOMES = {
+    "App": "app",
+    "Cancelled": "errors",
+    "ConfigError": "errors",
+    "DataflowJob": "execution.kinds",
+    "ElasticpyError": "errors",
+    "Fail": "errors",
+    "Fire": "execution.listeners",
+    "HttpJob": "execution.http",
+    "Listener": "execution.listeners",
+    "Retry": "errors",
+    "ScriptJob": "execution.script",
+    "ShardContext": "context",
+    "SimpleJob": "execution.kinds",
+    "Worker": "worker",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'elasticpy' has no attribute {name!r}")
+        return getattr(import_module(f"elasticpy.{_HOMES[name]}"), name)

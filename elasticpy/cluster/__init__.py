@@ -1,0 +1,1 @@
+"""The worker loop: membership, election, leading, claiming and the lease."""

@@ -1,0 +1,1 @@
+"""Running a handler: threads, asyncio and processes, and the kinds of job."""

@@ -1,0 +1,1 @@
+"""One stream of events, and its subscribers: logs, metrics, history and alerts."""
