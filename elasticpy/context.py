@@ -1,0 +1,192 @@
+"""What a handler is given."""
+
+import json
+from collections.abc import Callable
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Protocol
+
+from elasticpy.core.attempt import MAX_CHECKPOINT_BYTES, Cause, Facts
+from elasticpy.core.durations import Duration, parse_duration, to_datetime
+from elasticpy.core.zones import parse_zone
+from elasticpy.errors import Cancelled, Fail, HandedOver
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
+    from elasticpy.data.slices import Shard
+
+
+class Link(Protocol):
+    """An attempt's line to whatever runs it: a worker, a runner process or a test."""
+
+    def cause(self) -> Cause | None:
+        """Why the attempt must stop, if it must. Asking counts as having seen it."""
+
+    def wait(self, seconds: float) -> None:
+        """Blocks for that long, or until the attempt must stop."""
+
+    async def await_for(self, seconds: float) -> None:
+        """The same as `wait`, without blocking."""
+
+    def save(self, checkpoint: str) -> None:
+        """Returns once the checkpoint is stored, or once `cause` says why it cannot be."""
+
+    async def asave(self, checkpoint: str) -> None:
+        """The same as `save`, without blocking."""
+
+    def wants_hand_over(self) -> bool:
+        """Whether the worker drains or the shard has moved."""
+
+    def wants_stream_end(self) -> bool:
+        """Whether a hand-over, a pause or a change of total waits for this run."""
+
+    def logger(self) -> "FilteringBoundLogger":
+        """A logger that is not yet bound to the run."""
+
+
+class ShardContext:
+    """One attempt at one shard of one fire."""
+
+    def __init__(self, facts: Facts, link: Link) -> None:
+        self._facts = facts
+        self._link = link
+        self._resume = facts.checkpoint
+        self._divert: Callable[[str], None] | None = None
+        """Set by a fenced block, which takes the checkpoints made inside it."""
+
+    def __repr__(self) -> str:
+        return f"<ShardContext {self.run_id} attempt {self.attempt}>"
+
+    @property
+    def job(self) -> str:
+        return self._facts.job
+
+    @property
+    def shard(self) -> int:
+        return self._facts.shard
+
+    @property
+    def total(self) -> int:
+        return self._facts.total
+
+    @property
+    def instance(self) -> str:
+        return self._facts.instance
+
+    @property
+    def shard_parameter(self) -> str | None:
+        return self._facts.shard_parameter
+
+    @property
+    def parameter(self) -> str:
+        """The job's parameter, or the trigger's."""
+        return self._facts.parameter
+
+    @property
+    def fire_time(self) -> datetime:
+        """The scheduled instant, in the job's zone: the same on every shard and attempt."""
+        return to_datetime(self._facts.fire, parse_zone(self._facts.zone))
+
+    @property
+    def run_id(self) -> str:
+        """Names this run, the same on every attempt: an idempotency key."""
+        return self._facts.run_id
+
+    @property
+    def last_success(self) -> datetime | None:
+        """The fire time of this shard's last success. It may step back when `total` changes."""
+        instant = self._facts.last_success
+        return None if instant is None else to_datetime(instant, parse_zone(self._facts.zone))
+
+    @property
+    def attempt(self) -> int:
+        return self._facts.attempt
+
+    @property
+    def token(self) -> int:
+        """Grows with every claim of this shard, for fencing."""
+        return self._facts.token
+
+    @property
+    def resume_from(self) -> Any:
+        """What the last attempt of this run saved with `checkpoint`, or None."""
+        return None if self._resume is None else json.loads(self._resume)
+
+    @property
+    def cancelled(self) -> bool:
+        """True once the lease ended, or the run was cancelled or timed out."""
+        return self._link.cause() is not None
+
+    @property
+    def log(self) -> "FilteringBoundLogger":
+        return self._link.logger().bind(
+            job=self.job,
+            instance=self.instance,
+            shard=self.shard,
+            total=self.total,
+            fire_time=self.fire_time.isoformat(),
+            attempt=self.attempt,
+        )
+
+    def owns(self, key: Any) -> bool:
+        """Whether the key is this shard's: `key % total` for integers, a stable hash for text."""
+        return self._slice().owns(key)
+
+    def where(self, column: Any) -> Any:
+        """The same slice as `owns`, as a SQL condition."""
+        return self._slice().where(column)
+
+    def sleep(self, seconds: Duration) -> None:
+        """Sleeps, and raises Cancelled as soon as the attempt must stop."""
+        self._link.wait(parse_duration(seconds, "The time to sleep") / 1000)
+        self._raise_if_cancelled()
+
+    async def asleep(self, seconds: Duration) -> None:
+        await self._link.await_for(parse_duration(seconds, "The time to sleep") / 1000)
+        self._raise_if_cancelled()
+
+    def checkpoint(self, state: Any) -> None:
+        """Saves JSON for this run's next attempt. Raises, after saving, to hand the run over."""
+        text = self._encode(state)
+        if self._divert:
+            self._divert(text)
+        else:
+            self._link.save(text)
+            self._after_checkpoint()
+
+    async def acheckpoint(self, state: Any) -> None:
+        text = self._encode(state)
+        if self._divert:
+            self._divert(text)
+        else:
+            await self._link.asave(text)
+            self._after_checkpoint()
+
+    def _encode(self, state: Any) -> str:
+        self._raise_if_cancelled()
+        try:
+            text = json.dumps(state, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+            size = len(text.encode())
+        except (TypeError, ValueError) as error:
+            raise Fail(f"A checkpoint must be JSON: {error}. Convert the value first.") from None
+        if size > MAX_CHECKPOINT_BYTES:
+            raise Fail(f"The checkpoint is {size:,} bytes, over 64 KB. Save a position, not data.")
+        return text
+
+    def _after_checkpoint(self) -> None:
+        self._raise_if_cancelled()
+        if self._link.wants_hand_over():
+            raise HandedOver("the run goes on from this checkpoint on the shard's next owner")
+
+    def _raise_if_cancelled(self) -> None:
+        if cause := self._link.cause():
+            raise Cancelled(cause.value)
+
+    def _slice(self) -> "Shard":
+        try:
+            return self._shard
+        except AttributeError:
+            from elasticpy.data.slices import Shard
+
+            self._shard: Shard = Shard(self.shard, self.total)
+            return self._shard

@@ -1,0 +1,82 @@
+"""What a handler is told of its attempt, and the ways in which an attempt ends."""
+
+from enum import Enum
+
+from msgspec import Struct
+
+from elasticpy.core.durations import to_datetime
+
+MAX_CHECKPOINT_BYTES = 64 * 1024
+
+
+class Fence(Struct, frozen=True, gc=False):
+    """What orders attempts beyond the token: compare `birth`, then `epoch`, then tokens."""
+
+    namespace: str
+    birth: int
+    """The job node's creation time. Tokens start again low in a rebuilt registry."""
+    epoch: int
+    """The zxid that installed the generation."""
+
+
+class Facts(Struct, frozen=True, kw_only=True, gc=False):
+    job: str
+    shard: int
+    total: int
+    instance: str
+    fire: int
+    zone: str
+    request: str = ""
+    """The id of the trigger or backfill; empty for a scheduled fire and for its rerun."""
+    shard_parameter: str | None = None
+    parameter: str = ""
+    last_success: int | None = None
+    attempt: int = 1
+    token: int = 0
+    checkpoint: str | None = None
+    streaming: bool = False
+    fence: Fence | None = None
+    """None for a static shard, which has no registry to order its attempts."""
+
+    @property
+    def run_id(self) -> str:
+        return run_id(self.job, self.fire, self.request, self.shard, self.total)
+
+
+def run_id(job: str, fire: int, request: str, shard: int, total: int) -> str:
+    moment = to_datetime(fire).strftime("%Y%m%dT%H%M%S")
+    millis = f".{fire % 1000:03}" if fire % 1000 else ""
+    return f"{job}:{moment}{millis}Z:{shard}of{total}" + (f":{request}" if request else "")
+
+
+class Cause(Enum):
+    """Why an attempt must stop."""
+
+    LEASE = "the worker lost its lease"
+    GRACE = "the worker was told to stop, and its grace ran out"
+    TIMEOUT = "timed out"
+    OPERATOR = "cancelled by an operator"
+
+
+class Returned(Struct, frozen=True):
+    pass
+
+
+class Raised(Struct, frozen=True):
+    reason: str
+    traceback: str | None = None
+    final: bool = False
+    """The handler raised Fail."""
+    after: int | None = None
+    """The handler raised Retry with this delay."""
+
+
+class Stopped(Struct, frozen=True):
+    cause: Cause
+
+
+class Yielded(Struct, frozen=True):
+    """The handler saved a checkpoint, and let go for the shard's next owner."""
+
+
+Ending = Returned | Raised | Stopped | Yielded

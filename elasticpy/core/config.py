@@ -1,0 +1,234 @@
+"""A job's config: what its stored keys mean, and which values are valid."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Literal, cast, get_args
+
+from msgspec import Struct
+
+from elasticpy.core.durations import parse_duration
+from elasticpy.core.schedule import parse_schedule
+from elasticpy.errors import ConfigError, did_you_mean
+
+MAX_SHARDS = 10_000
+SKEW_TOLERANCE = 5000
+
+CatchUp = Literal["latest", "all", "none"]
+
+Keys = Mapping[str, str]
+"""Config as text under ElasticJob's keys. What stands under `props` is `props.<name>`."""
+
+KEY_OF_OPTION = {
+    "cron": "cron",
+    "every": "props.elasticpy.every",
+    "timezone": "timeZone",
+    "shards": "shardingTotalCount",
+    "shard_parameters": "shardingItemParameters",
+    "parameter": "jobParameter",
+    "strategy": "jobShardingStrategyType",
+    "failover": "failover",
+    "misfire": "misfire",
+    "disabled": "disabled",
+    "overwrite": "overwrite",
+    "description": "description",
+    "catch_up": "props.elasticpy.catch_up",
+    "catch_up_window": "props.elasticpy.catch_up_window",
+    "timeout": "props.elasticpy.timeout",
+    "retries": "props.elasticpy.retries",
+    "retry_backoff": "props.elasticpy.retry_backoff",
+    "streaming": "props.streaming.process",
+}
+
+# ElasticJob's tools read a missing key as false or 0, so every config that we create has these.
+BASE_KEYS = {
+    "description": "",
+    "disabled": "false",
+    "failover": "false",
+    "jobParameter": "",
+    "maxTimeDiffSeconds": "-1",
+    "misfire": "true",
+    "monitorExecution": "true",
+    "overwrite": "false",
+    "reconcileIntervalMinutes": "10",
+    "shardingItemParameters": "",
+    "shardingTotalCount": "1",
+    "staticSharding": "false",
+}
+BOOLEAN_KEYS = frozenset(key for key, text in BASE_KEYS.items() if text in ("true", "false"))
+INTEGER_KEYS = frozenset({"shardingTotalCount", "maxTimeDiffSeconds", "reconcileIntervalMinutes"})
+
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+
+
+class JobConfig(Struct, frozen=True, kw_only=True):
+    """Valid config. Durations are in milliseconds."""
+
+    cron: str | None
+    every: int | None
+    timezone: str | None
+    total: int
+    shard_parameters: str
+    parameter: str
+    strategy: str
+    failover: bool
+    misfire: bool
+    disabled: bool
+    overwrite: bool
+    description: str
+    catch_up: CatchUp
+    catch_up_window: int | None
+    timeout: int | None
+    retries: int
+    retry_backoff: int
+    streaming: bool
+    skew_tolerance: int
+
+
+def parse_config(keys: Keys) -> JobConfig:
+    """Validates all but the strategy's name, which only the workers can judge."""
+    _check_our_props(keys)
+    read = _Reader(keys)
+    total = read.integer("shards", None)
+    if not 1 <= total <= MAX_SHARDS:
+        raise ConfigError(f"{_title('shards')} is {total}. Give a total from 1 to {MAX_SHARDS:,}.")
+    shard_parameters = keys.get("shardingItemParameters", "")
+    if (highest := max(parse_shard_parameters(shard_parameters), default=0)) >= total:
+        raise ConfigError(
+            f"{_title('shard_parameters')} names shard {highest}, but a total of {total} has "
+            f"shards 0 to {total - 1}. Remove that parameter, or raise the total."
+        )
+    cron, every, zone = read.text("cron"), read.duration("every"), read.text("timezone")
+    if cron and every:
+        raise ConfigError(f"Both cron and {_title('every')} are set. Keep one, and empty the other.")
+    parse_schedule(cron, every, zone or "UTC")
+    catch_up = (read.text("catch_up") or "latest").lower()
+    if catch_up not in get_args(CatchUp):
+        raise ConfigError(f"{_title('catch_up')} is {catch_up!r}. Use latest, all or none.")
+    if (retries := read.integer("retries", 0)) < 0:
+        raise ConfigError(f"{_title('retries')} is {retries}. Give 0 or more.")
+    backoff = read.duration("retry_backoff", may_be_zero=True)
+    for key in BOOLEAN_KEYS:
+        read.boolean(key, False)
+    read.integer("reconcileIntervalMinutes", 0)
+    tolerance = read.integer("maxTimeDiffSeconds", -1) * 1000
+    return JobConfig(
+        cron=cron,
+        every=every,
+        timezone=zone,
+        total=total,
+        shard_parameters=shard_parameters,
+        parameter=keys.get("jobParameter", ""),
+        strategy=read.text("strategy") or "AVG_ALLOCATION",
+        failover=read.boolean("failover", False),
+        misfire=read.boolean("misfire", True),
+        disabled=read.boolean("disabled", False),
+        overwrite=read.boolean("overwrite", False),
+        description=keys.get("description", ""),
+        catch_up=cast(CatchUp, catch_up),
+        catch_up_window=read.duration("catch_up_window"),
+        timeout=read.duration("timeout"),
+        retries=retries,
+        retry_backoff=1000 if backoff is None else backoff,
+        streaming=read.boolean("streaming", False),
+        skew_tolerance=tolerance if tolerance > 0 else SKEW_TOLERANCE,
+    )
+
+
+def typed_value(key: str, text: str) -> str | int | bool:
+    """The value as ElasticJob types it. Text that does not fit its type stays text."""
+    if key in BOOLEAN_KEYS:
+        return _BOOLEANS.get(text.strip().lower(), text)
+    return int(text) if key in INTEGER_KEYS and _INTEGER.fullmatch(text.strip()) else text
+
+
+@lru_cache(maxsize=256)
+def parse_shard_parameters(text: str) -> Mapping[int, str]:
+    parameters: dict[int, str] = {}
+    for pair in filter(str.strip, text.split(",")):
+        shard, equals, value = (part.strip() for part in pair.partition("="))
+        if not equals or not re.fullmatch("[0-9]{1,9}", shard):
+            raise ConfigError(
+                f"{_title('shard_parameters')} has {pair.strip()!r} where SHARD=VALUE belongs. "
+                "Write '0=Beijing,1=Shanghai'; a value cannot hold a comma."
+            )
+        if int(shard) in parameters:
+            raise ConfigError(f"{_title('shard_parameters')} names shard {shard} twice. Keep one.")
+        parameters[int(shard)] = value
+    return parameters
+
+
+def check_name(name: object, what: str = "job name") -> str:
+    """A job's or a namespace's name becomes one step of a ZooKeeper path."""
+    if not isinstance(name, str) or name.strip() != name or name in ("", ".", ".."):
+        raise ConfigError(f"{name!r} cannot be a {what}. Give text with no space at either end.")
+    if len(name) > 200:
+        raise ConfigError(f"The {what} {name[:40]!r}... is too long. Keep to 200 characters.")
+    for char in name:
+        # ZooKeeper refuses these in a path; it sees an emoji as a pair of surrogates.
+        if char == "/" or char >= "\ufff0" or unicodedata.category(char) in ("Cc", "Cs", "Co"):
+            raise ConfigError(
+                f"The {what} {name!r} holds {char!r}, which cannot be part of a ZooKeeper "
+                "node's name. Use '-', '_' or '.' instead."
+            )
+    return name
+
+
+def check_strategy(name: str, known: Iterable[str]) -> None:
+    names = sorted(known)
+    if name not in names:
+        raise ConfigError(
+            f"The strategy {name!r} is unknown.{did_you_mean(name, names)} Use one of "
+            f"{', '.join(names)}, or add yours with @app.strategy above the job."
+        )
+
+
+def _check_our_props(keys: Keys) -> None:
+    """Nobody else writes `elasticpy.*`, but a newer release may: only a near miss is refused."""
+    ours = [key.rpartition(".")[2] for key in KEY_OF_OPTION.values() if ".elasticpy." in key]
+    for key in keys:
+        name = key.removeprefix("props.elasticpy.")
+        if name != key and name not in ours:
+            squeezed = re.sub("[-_]", "", name).lower()
+            for real in ours:
+                if squeezed == real.replace("_", ""):
+                    raise ConfigError(f"{key} is misspelt. Write props.elasticpy.{real}.")
+
+
+def _title(option: str) -> str:
+    key = KEY_OF_OPTION.get(option, option)
+    return option if key.rpartition(".")[2] == option else f"{key} ({option})"
+
+
+class _Reader:
+    def __init__(self, keys: Keys) -> None:
+        self._keys = keys
+
+    def text(self, option: str) -> str | None:
+        return self._keys.get(KEY_OF_OPTION.get(option, option), "").strip() or None
+
+    def integer(self, option: str, default: int | None) -> int:
+        text = self.text(option)
+        if text is None and default is not None:
+            return default
+        if text is None or not _INTEGER.fullmatch(text):
+            found = "missing" if text is None else repr(text[:40])
+            raise ConfigError(f"{_title(option)} is {found}. Give a whole number.")
+        return int(text)
+
+    def boolean(self, option: str, default: bool) -> bool:
+        if (text := self.text(option)) is None:
+            return default
+        if text.lower() not in _BOOLEANS:
+            raise ConfigError(f"{_title(option)} is {text[:40]!r}. Give true or false.")
+        return _BOOLEANS[text.lower()]
+
+    def duration(self, option: str, *, may_be_zero: bool = False) -> int | None:
+        if (text := self.text(option)) is None:
+            return None
+        millis = parse_duration(text, _title(option))
+        if not millis and not may_be_zero:
+            raise ConfigError(f"{_title(option)} is {text!r}. Give 1ms or more, or leave it out.")
+        return millis

@@ -1,0 +1,91 @@
+"""A shard's durable record."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Outcome = Literal["succeeded", "failed", "lost", "skipped"]
+
+EXPIRED = "expired: older than catch_up_window"
+
+
+class Run(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A run that is claimed and not yet settled."""
+
+    fire: int
+    instance: str
+    """Who made the latest claim."""
+    started: int
+    """When the latest attempt was claimed."""
+    attempt: int = 1
+    state: Literal["running", "retry", "handed_over", "interrupted"] = "running"
+    """A run that says `running`, with no `running` node beside it, has lost its worker."""
+    request: str = ""
+    """The id of the request that it serves; empty for a scheduled fire."""
+    position: int = 0
+    rerun: bool = False
+    parameter: str | None = None
+    reported: bool = False
+    """Whether its settle writes under `outcomes`."""
+    opened: int = 0
+    """When the first attempt was claimed, if that is not `started`."""
+    failures: int = 0
+    interruptions: int = 0
+    not_before: int = 0
+    reason: str = ""
+    """Why the previous attempt ended."""
+    checkpoint: str | None = None
+
+    @property
+    def key(self) -> str:
+        """Names the fire, under `outcomes` and in an order to cancel."""
+        return self.request or str(self.fire)
+
+
+class Result(Struct, frozen=True, omit_defaults=True, gc=False):
+    """How a run ended. For a stretch of skipped fires, `fire` is the last of them."""
+
+    fire: int
+    outcome: Outcome
+    instance: str
+    ended: int
+    reason: str = ""
+    attempt: int = 0
+    duration: int = 0
+    request: str = ""
+
+
+class Unfinished(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What a rerun needs of the latest scheduled run that failed or was lost."""
+
+    fire: int
+    attempt: int
+    checkpoint: str | None = None
+
+
+class Cursor(Struct, frozen=True, omit_defaults=True, gc=False):
+    fire: int
+    """Every scheduled fire up to this instant is settled."""
+    request: int = 0
+    """Every request up to this position is settled."""
+    open: Run | None = None
+    last_success: int | None = None
+    last: Result | None = None
+    """The latest scheduled fire's result."""
+    last_request: Result | None = None
+    unfinished: Unfinished | None = None
+    busy: tuple[int, int] | None = None
+    """When the previous run began and ended; kept only for `misfire: false`."""
+    usual: int | None = None
+    """A moving average of the duration of successful runs."""
+    after_request: bool = False
+    """Whether the previous run was a request's: the two kinds take turns."""
+
+    @property
+    def reached_fire(self) -> int:
+        """The latest scheduled fire that is claimed or skipped."""
+        return self.open.fire if self.open and not self.open.request else self.fire
+
+    @property
+    def reached_request(self) -> int:
+        return self.open.position if self.open and self.open.request else self.request

@@ -1,0 +1,76 @@
+"""The plan: the leader's record of total, schedule and who owns which shard."""
+
+from msgspec import Struct
+
+FORMAT = 1
+UNOWNED = -1
+
+
+class Segment(Struct, frozen=True, omit_defaults=True):
+    """The schedule for fires after `since`, up to and including the next segment's `since`."""
+
+    since: int
+    zone: str
+    cron: str | None = None
+    every: int | None = None
+
+
+class Frozen(Struct, frozen=True, tag="frozen"):
+    """No claim or skip passes, while the leader reads how far the shards have come."""
+
+
+class Closing(Struct, frozen=True, tag="closing"):
+    """The total changes to `total` once every shard has settled `fire` and `request`."""
+
+    total: int
+    fire: int
+    request: int
+
+
+class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A job's first plan has a total of 0: its first leader then changes the total."""
+
+    format: int
+    config: str = ""
+    """The last valid text of the config node."""
+    rejected: str | None = None
+    """Why the config node's present text is not in force."""
+    definition: dict[str, str] = {}
+    """A digest of each key of the definition in code that was last applied."""
+    total: int = 0
+    shard_parameters: str = ""
+    """Those that go with `total`; the config's differ while a change of total waits."""
+    generation: str = ""
+    epoch: int = 0
+    """The zxid at which the generation was installed, for fencing."""
+    began: int = 0
+    """Fires up to this instant belong to earlier generations."""
+    segments: tuple[Segment, ...] = ()
+    phase: Frozen | Closing | None = None
+    leader: str = ""
+    strategy: str = ""
+    instances: tuple[str, ...] = ()
+    """Those that could own a shard when the strategy was last asked."""
+    owners: tuple[int, ...] = ()
+    """For each shard, an index into `instances`, or UNOWNED."""
+
+    @property
+    def zone(self) -> str:
+        return self.segments[-1].zone if self.segments else "UTC"
+
+    def owner(self, shard: int) -> str | None:
+        index = self.owners[shard]
+        return None if index == UNOWNED else self.instances[index]
+
+    def shards_of(self, instance: str) -> list[int]:
+        if instance not in self.instances:
+            return []
+        index = self.instances.index(instance)
+        return [shard for shard, owner in enumerate(self.owners) if owner == index]
+
+    def assignment(self) -> dict[str, list[int]]:
+        shards: dict[str, list[int]] = {instance: [] for instance in self.instances}
+        for shard, index in enumerate(self.owners):
+            if index != UNOWNED:
+                shards[self.instances[index]].append(shard)
+        return shards

@@ -1,0 +1,45 @@
+"""Code that runs around a job's runs and fires."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from elasticpy.context import ShardContext
+from elasticpy.core.cursor import Outcome
+
+
+@dataclass(frozen=True)
+class Fire:
+    """One fire of a job, across the cluster."""
+
+    job: str
+    fire_time: datetime
+    total: int
+    parameter: str
+    id: str
+    """The same each time that a hook is called for this fire: an idempotency key."""
+
+
+class Listener:
+    """Override what you need, with plain or `async` methods."""
+
+    def before_run(self, ctx: ShardContext) -> object:
+        """Before each attempt, on its worker. If this raises, the attempt fails."""
+        return None
+
+    def after_run(self, ctx: ShardContext, error: BaseException | None) -> object:
+        """After each attempt, with what it raised. If this raises, that is only logged."""
+        return None
+
+    def before_fire(self, fire: Fire) -> object:
+        """On one worker, before the fire's first shard starts. Every shard waits for it."""
+        return None
+
+    def after_fire(self, fire: Fire, outcomes: Mapping[int, Outcome]) -> object:
+        """On one worker, once every shard has settled the fire."""
+        return None
+
+
+def overrides(listener: object, method: str) -> bool:
+    inherited = getattr(Listener, method)
+    return getattr(type(listener), method, inherited) is not inherited

@@ -1,0 +1,62 @@
+"""The stream of events that a worker emits."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Level = Literal["debug", "info", "warning", "error"]
+
+
+class Event(Struct, frozen=True):
+    """`fields` are JSON values: instants are ISO text, and durations are seconds.
+
+    Every `run.*` event that ends an attempt or records a skip has `job`, `instance`, `shard`,
+    `total`, `shard_parameter`, `fire_time`, `run_id`, `attempt` and `reason`. They are
+    `run.succeeded`, `run.failed` (with `retry_in` while the run stays open), `run.lost`,
+    `run.skipped`, `run.handed_over` and `run.interrupted` (the run gets a new attempt).
+    One that ran here adds `started`, `lateness`, `duration` and `token`, and `exception` if
+    it raised. A request's adds `request`. A long stretch of skips is one event, with `until`.
+    """
+
+    name: str
+    level: Level
+    fields: dict[str, Any]
+
+
+Subscriber = Callable[[Event], None]
+"""Is called on the worker's loop, so it must not block, and must not change the event."""
+
+
+class Events:
+    def __init__(self, *subscribers: Subscriber) -> None:
+        self._subscribers = list(subscribers)
+
+    def subscribe(self, subscriber: Subscriber) -> None:
+        self._subscribers.append(subscriber)
+
+    def emit(self, name: str, level: Level = "info", **fields: Any) -> None:
+        self.publish(Event(name, level, fields))
+
+    def publish(self, event: Event) -> None:
+        for subscriber in self._subscribers:
+            try:
+                subscriber(event)
+            except Exception:
+                logging.getLogger("elasticpy").exception("A subscriber failed on %s", event.name)
+
+
+class Vitals(Struct, frozen=True):
+    """A worker's state at one moment, for metrics and probes. Any thread may ask for it."""
+
+    turning: bool
+    """The loop has turned within the last few heartbeats."""
+    leased: bool
+    draining: bool
+    stuck: tuple[str, ...]
+    """The ids of runs whose thread is far past its timeout."""
+    owned: dict[str, int]
+    """Each job that this worker is a member of, to the number of shards that it owns."""
+    leading: frozenset[str]
+    running: int

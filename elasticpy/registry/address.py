@@ -1,0 +1,75 @@
+"""Which registry to use, and how to get in."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from elasticpy.errors import ConfigError
+from elasticpy.registry.port import Registry
+
+_HOST = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::([0-9]{1,5}))?")
+
+
+@dataclass(frozen=True)
+class Tls:
+    """With no `ca`, the system's authorities are trusted. The host name is always checked."""
+
+    ca: str | None = None
+    cert: str | None = None
+    key: str | None = None
+    key_password: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Address:
+    zk: str
+    """`host:port,host:port[/chroot]`, `embedded`, or `embedded:FILE`."""
+    session_timeout: float = 10
+    digest: str | None = field(default=None, repr=False)
+    """`user:password`"""
+    tls: Tls | None = None
+
+    def __post_init__(self) -> None:
+        if not 0.1 <= self.session_timeout <= 3600:
+            raise ConfigError(
+                f"The session timeout is {self.session_timeout:g} s. Give 0.1 to 3600 seconds."
+            )
+        if self.digest is not None and ":" not in self.digest:
+            raise ConfigError("The ZooKeeper digest has no ':'. Write it as user:password.")
+        if not self.embedded:
+            _check_hosts(self.zk)
+
+    @property
+    def embedded(self) -> bool:
+        return self.zk.partition(":")[0] == "embedded"
+
+    def open(self) -> Registry:
+        if self.embedded:
+            from elasticpy.registry.embedded import EmbeddedRegistry
+
+            file = self.zk.partition(":")[2]
+            path = Path(file).expanduser() if file else state_folder() / "registry.db"
+            return EmbeddedRegistry(path.absolute(), self.session_timeout)
+        from elasticpy.registry.zookeeper import ZooKeeperRegistry
+
+        return ZooKeeperRegistry(self)
+
+
+def state_folder() -> Path:
+    """Where the embedded registry and the examples' sample database live."""
+    base = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+    return Path(base) / "elasticpy"
+
+
+def _check_hosts(zk: str) -> None:
+    hosts, _, chroot = zk.partition("/")
+    matches = [_HOST.fullmatch(host.strip()) for host in hosts.split(",")]
+    valid = all(match and 0 < int(match[2] or 2181) < 65536 for match in matches)
+    steps = chroot.rstrip("/").split("/") if chroot else []
+    if not valid or any(step in ("", ".", "..") for step in steps):
+        shown = repr(zk) if "@" not in zk else "with credentials in it"
+        raise ConfigError(
+            f"The ZooKeeper address {shown} is not valid. Write host:port,host:port with an "
+            "optional /chroot, or 'embedded' for one machine."
+        )

@@ -1,0 +1,171 @@
+"""A session for callers that may block: commands, the console and locks."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from queue import Empty, SimpleQueue
+from types import TracebackType
+from typing import Any, Self
+
+from elasticpy.errors import ElasticpyError, RegistryUnavailable
+from elasticpy.registry.port import (
+    Changed,
+    Children,
+    ChildrenMany,
+    Committed,
+    Conflict,
+    Connected,
+    Connection,
+    Create,
+    Delete,
+    Disconnected,
+    Get,
+    GetMany,
+    Node,
+    Notice,
+    Op,
+    Registry,
+    Request,
+    Sync,
+    Transact,
+    chunks,
+)
+
+
+class Client:
+    """Safe to share between threads. No call waits over `patience` seconds for an answer.
+
+    It connects on first use, and takes a new session when one expires.
+    """
+
+    def __init__(self, registry: Registry, patience: float = 5) -> None:
+        self.registry = registry
+        self._patience = patience
+        self._state = threading.Condition()
+        self._connection: Connection | None = None
+        self._connected: Connected | None = None
+        self._cause = "no answer"
+        self._notices = 0
+        self._generation = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._state:
+            connection, self._connection = self._connection, None
+            wait, self._connected = 1 if self._connected else 0, None
+            self._generation += 1
+        if connection:
+            connection.close(wait)
+
+    def session(self) -> Connected:
+        return self._connect()[1]
+
+    def get(self, path: str, *, watch: bool = False) -> Node | None:
+        node: Node | None = self._ask([Get(path, watch)])[0]
+        return node
+
+    def children(self, path: str, *, watch: bool = False) -> list[str] | None:
+        names: list[str] | None = self._ask([Children(path, watch)])[0]
+        return names
+
+    def get_many(self, paths: Sequence[str]) -> list[Node | None]:
+        return [node for part in self._ask([*map(GetMany, chunks(paths))]) for node in part]
+
+    def children_many(self, paths: Sequence[str]) -> list[list[str] | None]:
+        return [names for part in self._ask([*map(ChildrenMany, chunks(paths))]) for names in part]
+
+    def transact(self, ops: Sequence[Op]) -> Committed | Conflict:
+        result: Committed | Conflict = self._ask([Transact(ops)])[0]
+        return result
+
+    def sync(self) -> None:
+        self._ask([Sync()])
+
+    def ensure(self, path: str) -> None:
+        """Creates the node and its ancestors, where they are missing."""
+        if path and self.get(path) is None:
+            self.ensure(path.rpartition("/")[0])
+            self.transact([Create(path)])
+
+    def delete_tree(self, path: str) -> None:
+        """Deletes the node and all under it, also what others create there meanwhile."""
+        for _ in range(50):
+            levels = [[path]]
+            while levels[-1]:
+                found = zip(levels[-1], self.children_many(levels[-1]), strict=True)
+                levels.append([f"{at}/{name}" for at, names in found for name in names or ()])
+            for part in chunks([Delete(at) for level in reversed(levels) for at in level]):
+                ops = list(part)
+                while ops and isinstance(result := self.transact(ops), Conflict):
+                    del ops[result.index]
+            if self.get(path) is None:
+                return
+        raise ElasticpyError(f"Nodes keep appearing under {path}. Stop what writes them first.")
+
+    def mark(self) -> int:
+        """Take this before the watched reads that `wait` is to follow."""
+        return self._notices
+
+    def wait(self, mark: int, seconds: float) -> bool:
+        """Blocks until a watch has fired or the connection has changed since `mark`."""
+        with self._state:
+            return self._state.wait_for(lambda: self._notices != mark, seconds)
+
+    def _connect(self) -> tuple[Connection, Connected]:
+        deadline = time.monotonic() + self._patience
+        with self._state:
+            while self._connection is None or self._connected is None:
+                if self._connection is None:
+                    self._generation += 1
+                    self._connection = self.registry.connect(self._listener(self._generation))
+                elif not self._state.wait(deadline - time.monotonic()):
+                    self._connection.reconnect()
+                    raise self._unreachable(self._cause)
+            return self._connection, self._connected
+
+    def _listener(self, generation: int) -> Callable[[Notice], None]:
+        def hear(notice: Notice) -> None:
+            with self._state:
+                if generation != self._generation:
+                    return
+                if isinstance(notice, Connected):
+                    self._connected = notice
+                elif isinstance(notice, Disconnected):
+                    self._connected, self._cause = None, notice.cause
+                elif not isinstance(notice, Changed):
+                    self._connection = self._connected = None
+                self._notices += 1
+                self._state.notify_all()
+
+        return hear
+
+    def _ask(self, requests: Sequence[Request]) -> list[Any]:
+        connection, _ = self._connect()
+        replies: SimpleQueue[Any] = SimpleQueue()
+        for request in requests:
+            connection.submit(request, replies.put)
+        answers = []
+        for _request in requests:
+            try:
+                answers.append(replies.get(timeout=self._patience))
+            except Empty:
+                connection.reconnect()
+                raise self._unreachable(f"no answer within {self._patience:g} s") from None
+            if isinstance(answers[-1], RegistryUnavailable):
+                raise self._unreachable(str(answers[-1]))
+            if isinstance(answers[-1], ElasticpyError):
+                raise answers[-1]
+        return answers
+
+    def _unreachable(self, cause: str) -> RegistryUnavailable:
+        return RegistryUnavailable(
+            f"Cannot reach {self.registry.name}: {cause}. "
+            "Check that it is running, and that --zk (or ELASTICPY_ZK) names it."
+        )

@@ -1,0 +1,186 @@
+"""What elasticpy needs of a registry: read, watch, transact, and a session."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
+
+from elasticpy.errors import ElasticpyError
+
+MAX_REQUEST_BYTES = 512 * 1024
+ANY_VERSION = -1
+_OP_OVERHEAD = 96
+
+
+class Node(Struct, frozen=True, gc=False):
+    data: bytes
+    version: int
+    czxid: int
+    mzxid: int
+    ctime: int
+    mtime: int
+    owner: int
+    """The session that an ephemeral node goes with; 0 for a persistent one."""
+
+
+class Create(Struct, frozen=True, gc=False):
+    path: str
+    data: bytes = b""
+    ephemeral: bool = False
+    sequential: bool = False
+
+
+class Set(Struct, frozen=True, gc=False):
+    path: str
+    data: bytes
+    version: int = ANY_VERSION
+
+
+class Delete(Struct, frozen=True, gc=False):
+    path: str
+    version: int = ANY_VERSION
+
+
+class Check(Struct, frozen=True, gc=False):
+    path: str
+    version: int = ANY_VERSION
+
+
+Op = Create | Set | Delete | Check
+
+
+class Committed(Struct, frozen=True, gc=False):
+    """`zxid` and `time` are the registry's, and known only if the transaction holds a Set."""
+
+    zxid: int
+    time: int
+
+
+class Conflict(Struct, frozen=True, gc=False):
+    """The operation at `index` failed, so none was applied."""
+
+    index: int
+    kind: Literal["missing", "exists", "version", "not_empty"]
+
+
+class Get(Struct, frozen=True, gc=False):
+    """Gives a Node or None. A watch fires once, when the node is created, set or deleted."""
+
+    path: str
+    watch: bool = False
+
+
+class Children(Struct, frozen=True, gc=False):
+    """Gives sorted names, or None. A watch fires once, when that answer changes."""
+
+    path: str
+    watch: bool = False
+
+
+class GetMany(Struct, frozen=True):
+    """Gives a Node or None for each path, in one round trip."""
+
+    paths: Sequence[str]
+
+
+class ChildrenMany(Struct, frozen=True):
+    """Gives sorted names or None for each path, in one round trip."""
+
+    paths: Sequence[str]
+
+
+class Transact(Struct, frozen=True):
+    """Gives Committed or Conflict."""
+
+    ops: Sequence[Op]
+
+
+class Sync(Struct, frozen=True):
+    """Gives None: the session was alive after this was sent, and later reads are up to date.
+
+    It is the one request that may overtake others.
+    """
+
+
+Request = Get | Children | GetMany | ChildrenMany | Transact | Sync
+Reply = Callable[[Any], None]
+"""Is given the answer, or the ElasticpyError that stands for it. It must not block."""
+
+
+class Connected(Struct, frozen=True):
+    session: int
+    timeout: float
+    """As negotiated, in seconds."""
+    address: str
+    """The local address that reaches the registry."""
+
+
+class Disconnected(Struct, frozen=True):
+    """Requests fail until the next Connected, and every watch is dead."""
+
+    cause: str
+
+
+class Expired(Struct, frozen=True):
+    """The session is over for good, and its ephemeral nodes go."""
+
+
+class Changed(Struct, frozen=True, gc=False):
+    """A watch that this request set has fired."""
+
+    request: Get | Children
+
+
+Notice = Connected | Disconnected | Expired | Changed
+Listener = Callable[[Notice], None]
+
+
+class Connection(Protocol):
+    """One session. It reconnects by itself. Replies and notices come in order, on any thread."""
+
+    def submit(self, request: Request, reply: Reply) -> None:
+        """Never blocks."""
+
+    def reconnect(self) -> None:
+        """Drops a link that seems dead, keeping the session."""
+
+    def close(self, wait: float = 0) -> None:
+        """Ends the session, waiting at most `wait` seconds for the registry to agree."""
+
+    def credentials(self) -> str:
+        """A secret with which `Registry.end_session` ends this session from another process."""
+
+
+class Registry(Protocol):
+    @property
+    def name(self) -> str:
+        """Where it is, for people. It holds no secret."""
+
+    def connect(self, listener: Listener) -> Connection:
+        """Begins a new session, and returns at once."""
+
+    def end_session(self, credentials: str, wait: float) -> bool:
+        """Ends the session of a process that has died. Returns whether it is gone."""
+
+
+def size_of(op: Op) -> int:
+    """An upper bound of the bytes that the operation takes in a request."""
+    path = len(op.path) if op.path.isascii() else len(op.path.encode())
+    return _OP_OVERHEAD + path + len(getattr(op, "data", b""))
+
+
+def check_size(request: Request) -> None:
+    """ZooKeeper drops the connection over a request of 1 MB, with all else that is in flight."""
+    if isinstance(request, Transact):
+        size = sum(map(size_of, request.ops))
+    elif isinstance(request, GetMany | ChildrenMany):
+        size = sum(len(path.encode()) + 16 for path in request.paths)
+    else:
+        return
+    if size > MAX_REQUEST_BYTES:
+        raise ElasticpyError(f"A request of {size // 1024} KB is over the limit of 512 KB.")
+
+
+def chunks(items: Sequence[Any], size: int = 400) -> list[Sequence[Any]]:
+    """Parts that stay within the limit, for paths and for operations with little data."""
+    return [items[start : start + size] for start in range(0, len(items), size)]
