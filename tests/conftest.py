@@ -1,0 +1,117 @@
+"""Fixtures for every test. A server starts when a test first asks for it."""
+
+import os
+import uuid
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.databases import MariaDB, PostgreSQL, Redis
+from tests.support.zookeeper import ZooKeeper
+
+# Seeded and untimed, so that a result depends on the code alone.
+settings.register_profile(
+    "quick",
+    max_examples=100,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+def _isolate(patch, tmp_path_factory):
+    for name in [name for name in os.environ if name.startswith("ELASTICPY_")]:
+        patch.delenv(name)
+    patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated_run(tmp_path_factory):
+    """Covers the fixtures of wider scope, which are set up before `_isolated_test`."""
+    with pytest.MonkeyPatch.context() as patch:
+        _isolate(patch, tmp_path_factory)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _isolated_test(monkeypatch, tmp_path_factory):
+    _isolate(monkeypatch, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def zookeeper(tmp_path_factory):
+    """Shared between tests: keep to a `namespace`, and leave it running."""
+    with ZooKeeper(tmp_path_factory.mktemp("zookeeper")) as server:
+        yield server
+
+
+@pytest.fixture
+def own_zookeeper(tmp_path_factory):
+    """This test's own, to stop, restart or wipe."""
+    with ZooKeeper(tmp_path_factory.mktemp("zookeeper")) as server:
+        yield server
+
+
+@pytest.fixture
+def namespace():
+    return f"test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def zk(zookeeper):
+    """A bare kazoo client of the shared server."""
+    from kazoo.client import KazooClient
+
+    client = KazooClient(zookeeper.hosts, timeout=30)
+    client.start(timeout=60)
+    yield client
+    client.stop()
+    client.close()
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with PostgreSQL() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb_server():
+    with MariaDB() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    with postgres_server.database() as url:
+        yield url
+
+
+@pytest.fixture
+def mariadb_url(mariadb_server):
+    with mariadb_server.database() as url:
+        yield url
+
+
+@pytest.fixture
+def sqlite_url(tmp_path_factory):
+    return f"sqlite:///{tmp_path_factory.mktemp('sqlite') / 'test.db'}"
+
+
+@pytest.fixture(params=["sqlite", "postgres", "mariadb"])
+def database_url(request):
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+def redis_url(redis_server):
+    with redis_server.database() as url:
+        yield url
