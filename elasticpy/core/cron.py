@@ -123,7 +123,7 @@ def _spring_names(item: str) -> str:
     if match := re.fullmatch(r"(?:\*|([0-7])(?:-([0-7]))?)(?:/([1-7]))?", item):
         first, last, step = match.groups()
         start, stop = int(first or 1), int(last or 7)
-        if step or stop - start == 7:
+        if step or (last and stop - start == 7):
             names = [_SPRING_WEEKDAYS[n] for n in range(start, stop + 1, int(step or 1))]
             return ",".join(dict.fromkeys(names))
     if item == "L":
