@@ -40,6 +40,9 @@ class Link(Protocol):
     def wants_stream_end(self) -> bool:
         """Whether a hand-over, a pause or a change of total waits for this run."""
 
+    def guard(self) -> Any:
+        """What ends this attempt's child processes if the worker dies, or None."""
+
     def logger(self) -> "FilteringBoundLogger":
         """A logger that is not yet bound to the run."""
 
