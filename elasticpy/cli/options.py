@@ -1,0 +1,123 @@
+"""The flags that commands share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import wraps
+from os import environ
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from elasticpy.cli.text import notice
+from elasticpy.core.config import check_name
+from elasticpy.errors import ConfigError
+from elasticpy.registry.address import Address, Tls
+
+if TYPE_CHECKING:
+    from elasticpy.admin import Admin
+    from elasticpy.config.files import FileConfig
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
+
+_FILE = click.Path(exists=True, dir_okay=False)
+_OPTIONS = {
+    "zk": ("HOSTS", str, "host:port,host:port[/chroot], or 'embedded' for one machine."),
+    "namespace": ("NAME", str, "The node that holds the jobs.  [default: elasticpy]"),
+    "config": ("FILE", str, "A YAML or .properties file, in ElasticJob's keys."),
+    "profile": ("NAMES", str, "The file's active Spring profiles, with commas between."),
+    "digest_file": ("FILE", _FILE, "Holds ZooKeeper's user:password; or set ELASTICPY_DIGEST."),
+    "tls": (None, None, "Use TLS. The other --tls flags imply it."),
+    "tls_ca": ("FILE", _FILE, "The authorities to trust, instead of the system's."),
+    "tls_cert": ("FILE", _FILE, "The client's certificate."),
+    "tls_key": ("FILE", _FILE, "Its private key, unless the certificate's file holds it."),
+    "tls_key_password_file": ("FILE", _FILE, "Holds its password; or ELASTICPY_TLS_KEY_PASSWORD."),
+}
+
+
+@dataclass(frozen=True)
+class RegistryOptions:
+    """Flags, variables and the file, merged in that order of rank."""
+
+    zk: str | None
+    """None when none of the three names a registry."""
+    namespace: str
+    digest: str | None = field(repr=False)
+    tls: Tls | None
+    file: "FileConfig | None" = field(repr=False)
+
+    def zk_or_embedded(self) -> str:
+        """Says so on stderr when it falls back to the embedded registry."""
+        if self.zk is None:
+            notice("No --zk given: using this machine's embedded registry.")
+        return "embedded" if self.zk is None else self.zk
+
+    def session_timeout(self, flag: float | None = None) -> float:
+        in_file = self.file.session_timeout if self.file else None
+        return next(value for value in (flag, in_file, 10) if value is not None)
+
+    def address(self, session_timeout: float | None = None) -> Address:
+        timeout = self.session_timeout(session_timeout)
+        return Address(self.zk_or_embedded(), timeout, self.digest, self.tls)
+
+    def admin(self, session_timeout: float | None = None) -> "Admin":
+        from elasticpy.admin import Admin
+
+        return Admin(
+            self.zk_or_embedded(),
+            namespace=self.namespace,
+            session_timeout=self.session_timeout(session_timeout),
+            digest=self.digest,
+            tls=self.tls,
+        )
+
+
+def registry_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the flags that find the registry, and passes them as `registry: RegistryOptions`."""
+
+    @wraps(function)
+    def command(*args: Any, **given: Any) -> Any:
+        registry = resolve({name: given.pop(name) for name in _OPTIONS})
+        return function(*args, registry=registry, **given)
+
+    for name, (metavar, kind, text) in reversed(_OPTIONS.items()):
+        flag = f"--{name.replace('_', '-')}"
+        shape: dict[str, Any] = {"metavar": metavar, "type": kind} if kind else {"is_flag": True}
+        click.option(flag, envvar=f"ELASTICPY_{name.upper()}", help=text, **shape)(command)
+    return command
+
+
+def resolve(flags: dict[str, Any]) -> RegistryOptions:
+    file = None
+    if flags["config"] is not None:
+        from elasticpy.config.files import load_file
+
+        profiles = flags["profile"] and [name.strip() for name in flags["profile"].split(",")]
+        file = load_file(flags["config"], profiles)
+
+    def ranked(name: str, given: str | None) -> str | None:
+        return getattr(file, name, None) if given is None else given
+
+    namespace = ranked("namespace", flags["namespace"])
+    files = flags["tls_ca"], flags["tls_cert"], flags["tls_key"]
+    if flags["tls_key"] and not flags["tls_cert"]:
+        raise ConfigError("--tls-key is given without its certificate. Add --tls-cert.")
+    password = _secret(flags["tls_key_password_file"], "ELASTICPY_TLS_KEY_PASSWORD")
+    return RegistryOptions(
+        zk=ranked("zk", flags["zk"]),
+        namespace="elasticpy" if namespace is None else check_name(namespace, "namespace"),
+        digest=ranked("digest", _secret(flags["digest_file"], "ELASTICPY_DIGEST")),
+        tls=Tls(*files, password) if flags["tls"] or any(files) else None,
+        file=file,
+    )
+
+
+def _secret(path: str | None, variable: str) -> str | None:
+    """Never from a flag, since any user of the machine can read a process's arguments."""
+    if path is None:
+        return environ.get(variable) or None
+    try:
+        return Path(path).read_text(encoding="utf-8-sig").rstrip("\r\n")
+    except (OSError, UnicodeDecodeError) as error:
+        cause = getattr(error, "strerror", "it is not UTF-8 text")
+        raise ConfigError(f"Cannot read {path}: {cause}. Fix that, or set {variable}.") from None
