@@ -70,6 +70,13 @@ class Get(Struct, frozen=True, gc=False):
     watch: bool = False
 
 
+class Exists(Struct, frozen=True, gc=False):
+    """Gives a bool, and is watched like Get. It is cheaper for a node that is rarely there."""
+
+    path: str
+    watch: bool = False
+
+
 class Children(Struct, frozen=True, gc=False):
     """Gives sorted names, or None. A watch fires once, when that answer changes."""
 
@@ -102,7 +109,8 @@ class Sync(Struct, frozen=True):
     """
 
 
-Request = Get | Children | GetMany | ChildrenMany | Transact | Sync
+Watchable = Get | Exists | Children
+Request = Watchable | GetMany | ChildrenMany | Transact | Sync
 Reply = Callable[[Any], None]
 """Is given the answer, or the ElasticpyError that stands for it. It must not block."""
 
@@ -128,7 +136,7 @@ class Expired(Struct, frozen=True):
 class Changed(Struct, frozen=True, gc=False):
     """A watch that this request set has fired."""
 
-    request: Get | Children
+    request: Watchable
 
 
 Notice = Connected | Disconnected | Expired | Changed
@@ -136,7 +144,10 @@ Listener = Callable[[Notice], None]
 
 
 class Connection(Protocol):
-    """One session. It reconnects by itself. Replies and notices come in order, on any thread."""
+    """One session, which reconnects by itself. Replies and notices come on any thread.
+
+    Requests take effect and are answered in order, but a watched read may be answered late.
+    """
 
     def submit(self, request: Request, reply: Reply) -> None:
         """Never blocks."""

@@ -1,0 +1,210 @@
+"""The port, on a SQLite file that the workers of one machine share."""
+
+import contextlib
+import sqlite3
+import threading
+import time
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from elasticpy.errors import ConfigError, ElasticpyError, RegistryUnavailable
+from elasticpy.registry.embedded_store import SessionGone, Store
+from elasticpy.registry.port import (
+    Changed,
+    Children,
+    ChildrenMany,
+    Connected,
+    Disconnected,
+    Exists,
+    Expired,
+    Get,
+    GetMany,
+    Listener,
+    Reply,
+    Request,
+    Sync,
+    Transact,
+    Watchable,
+    check_size,
+)
+
+# SQLite tells no process of another's writes, so watches have to look.
+_POLL = 0.025
+_HOUSEKEEPING = 0.25
+
+
+class EmbeddedRegistry:
+    def __init__(self, path: Path, timeout: float) -> None:
+        self._path = path
+        self._timeout = timeout
+        try:
+            Store(path).close()
+        except (OSError, sqlite3.Error) as error:
+            if "locked" not in str(error):
+                raise ConfigError(
+                    f"The embedded registry {path} cannot be opened: {error}. "
+                    "Name a writable file with --zk embedded:FILE."
+                ) from None
+
+    @property
+    def name(self) -> str:
+        return f"the embedded registry {self._path}"
+
+    def connect(self, listener: Listener) -> "_Session":
+        return _Session(self._path, self._timeout, listener)
+
+    def end_session(self, credentials: str, wait: float) -> bool:
+        session, inode = map(int, credentials.split(":"))
+        try:
+            if _inode(self._path) == inode:
+                with contextlib.closing(Store(self._path)) as store:
+                    store.end_session(session)
+        except sqlite3.Error:
+            return False
+        return True
+
+
+class _Session:
+    def __init__(self, path: Path, timeout: float, listener: Listener) -> None:
+        self._path = path
+        self._timeout = timeout
+        self._listener = listener
+        self._id = 0
+        self._inode: int | None = None
+        self._lock = threading.Lock()
+        self._connected = False
+        self._closing = False
+        self._requests: SimpleQueue[tuple[Request, Reply] | None] = SimpleQueue()
+        self._watches: set[Watchable] = set()
+        self._zxid = 0
+        self._thread = threading.Thread(target=self._live, name="elasticpy-registry", daemon=True)
+        self._thread.start()
+
+    def submit(self, request: Request, reply: Reply) -> None:
+        try:
+            check_size(request)
+        except ElasticpyError as error:
+            return reply(error)
+        with self._lock:
+            if self._connected:
+                return self._requests.put((request, reply))
+        reply(RegistryUnavailable("not connected"))
+
+    def reconnect(self) -> None:
+        """There is no link that could be dead."""
+
+    def close(self, wait: float = 0) -> None:
+        self._listener = lambda notice: None
+        self._closing = True
+        self._requests.put(None)
+        self._thread.join(wait)
+
+    def credentials(self) -> str:
+        return f"{self._id}:{self._inode}"
+
+    def _live(self) -> None:
+        while not self._closing:
+            try:
+                with contextlib.closing(Store(self._path)) as store:
+                    self._connect(store)
+                    self._serve(store)
+                    store.end_session(self._id)
+            except SessionGone:
+                self._closing = True
+                self._disconnect(Expired())
+            except (OSError, sqlite3.Error, ConfigError) as error:
+                self._disconnect(Disconnected(str(error)))
+                time.sleep(_HOUSEKEEPING)
+        self._disconnect(Disconnected("closed"), tell=False)
+
+    def _connect(self, store: Store) -> None:
+        if self._id:
+            self._check_file()
+            store.keep_alive(self._id)
+        else:
+            store.expire_sessions()
+            self._id, self._inode = store.begin_session(self._timeout), _inode(self._path)
+        self._zxid = store.zxid()
+        self._connected = True
+        self._listener(Connected(self._id, self._timeout, "127.0.0.1"))
+
+    def _disconnect(self, notice: Disconnected | Expired, *, tell: bool = True) -> None:
+        with self._lock:
+            self._connected = False
+        self._watches.clear()
+        if tell:
+            self._listener(notice)
+        while not self._requests.empty():
+            if item := self._requests.get():
+                item[1](RegistryUnavailable("the connection was lost"))
+
+    def _serve(self, store: Store) -> None:
+        tidied = pinged = time.monotonic()
+        while True:
+            try:
+                item = self._requests.get(timeout=_POLL if self._watches else _HOUSEKEEPING)
+            except Empty:
+                self._notify(store)
+            else:
+                if item is None:
+                    return
+                answer: Any = RegistryUnavailable("the connection was lost")
+                try:
+                    answer = self._answer(store, item[0])
+                finally:
+                    item[1](answer)
+            if (now := time.monotonic()) > tidied + _HOUSEKEEPING:
+                tidied = now
+                self._check_file()
+                if now > pinged + self._timeout / 3:
+                    pinged = now
+                    store.keep_alive(self._id)
+                store.expire_sessions()
+
+    def _answer(self, store: Store, request: Request) -> Any:
+        if isinstance(request, Sync):
+            self._check_file()
+            return store.keep_alive(self._id)
+        if isinstance(request, Transact):
+            result = store.transact(self._id, request.ops)
+            self._notify(store)
+            return result
+        with store.snapshot():
+            self._notify(store)
+            if isinstance(request, GetMany):
+                return [store.get(path) for path in request.paths]
+            if isinstance(request, ChildrenMany):
+                return [store.children(path) for path in request.paths]
+            if request.watch:
+                self._watches.add(request)
+            if isinstance(request, Children):
+                return store.children(request.path)
+            node = store.get(request.path)
+            return node if isinstance(request, Get) else node is not None
+
+    def _notify(self, store: Store) -> None:
+        if not (changes := store.changes_after(self._zxid)):
+            return
+        touched: list[Watchable] = [] if changes[0][0] == self._zxid + 1 else [*self._watches]
+        self._zxid = changes[-1][0]
+        for _, path, structural in changes if self._watches else ():
+            touched += (Get(path, True), Exists(path, True))
+            if structural:
+                touched += (Children(path, True), Children(path.rpartition("/")[0] or "/", True))
+        for request in touched:
+            if request in self._watches:
+                self._watches.remove(request)
+                self._listener(Changed(request))
+
+    def _check_file(self) -> None:
+        """An open file outlives its deletion, and we would then coordinate with nobody."""
+        if _inode(self._path) != self._inode:
+            raise SessionGone
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except FileNotFoundError:
+        return None

@@ -1,0 +1,116 @@
+"""ZooKeeper's two batch requests, in the shape that kazoo's connection sends.
+
+kazoo 2.11 has no multi-read (ZooKeeper 3.6), and its transactions cost several times what
+packing them here does.
+"""
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from elasticpy.registry.port import Check, Committed, Conflict, Create, Delete, Node, Op
+
+_CREATE, _DELETE, _GET, _SET, _CHILDREN, _CHECK, _ERROR = 1, 2, 4, 5, 8, 13, -1
+_INT = struct.Struct("!i")
+_HEADER = struct.Struct("!i?i")
+_HEADER_AND_LENGTH = struct.Struct("!i?ii")
+_STAT = struct.Struct("!qqqqiiiqiiq")
+_END = _HEADER.pack(-1, True, -1)
+_NO_NODE = -101
+_CONFLICTS: dict[int, Any] = {-101: "missing", -110: "exists", -103: "version", -111: "not_empty"}
+
+
+class Refusal(int):
+    """An error code that is no conflict, such as a lack of rights."""
+
+
+def pack_acl(scheme: str, identity: str) -> bytes:
+    """One entry, with every permission."""
+    fields = (_INT.pack(len(text)) + text for text in (scheme.encode(), identity.encode()))
+    return struct.pack("!ii", 1, 31) + b"".join(fields)
+
+
+class Multi:
+    type = 14
+
+    def __init__(self, ops: Sequence[Op], chroot: str, acl: bytes) -> None:
+        parts: list[bytes] = []
+        number, header = _INT.pack, _HEADER_AND_LENGTH.pack
+        for op in ops:
+            path = (chroot + op.path).encode()
+            if isinstance(op, Create):
+                flags = number(op.ephemeral | op.sequential << 1)
+                head = header(_CREATE, False, -1, len(path))
+                parts += (head, path, number(len(op.data)), op.data, acl, flags)
+            elif isinstance(op, Delete | Check):
+                kind = _DELETE if isinstance(op, Delete) else _CHECK
+                parts += (header(kind, False, -1, len(path)), path, number(op.version))
+            else:
+                head = header(_SET, False, -1, len(path))
+                parts += (head, path, number(len(op.data)), op.data, number(op.version))
+        self._packed = b"".join(parts) + _END
+
+    def serialize(self) -> bytes:
+        return self._packed
+
+    def deserialize(self, reply: bytes, offset: int) -> list[Committed | Conflict | Refusal]:
+        """A list of one, because kazoo walks the result of a transaction."""
+        index = 0
+        while True:
+            kind, done, code = _HEADER.unpack_from(reply, offset)
+            offset += _HEADER.size
+            if done:
+                return [Committed(0, 0)]
+            if kind == _SET:
+                # A transaction that failed holds nothing but errors, and all share one zxid.
+                _, zxid, _, time, *_ = _STAT.unpack_from(reply, offset)
+                return [Committed(zxid, time)]
+            if kind == _ERROR and code:
+                return [Conflict(index, _CONFLICTS[code]) if code in _CONFLICTS else Refusal(code)]
+            if kind == _ERROR:
+                offset += _INT.size
+            elif kind == _CREATE:
+                offset += _INT.size + _INT.unpack_from(reply, offset)[0]
+            index += 1
+
+
+class MultiRead:
+    type = 22
+
+    def __init__(self, paths: Sequence[str], chroot: str, *, children: bool) -> None:
+        kind = _CHILDREN if children else _GET
+        parts: list[bytes] = []
+        for path in paths:
+            encoded = (chroot + path).encode()
+            parts += (_HEADER_AND_LENGTH.pack(kind, False, -1, len(encoded)), encoded, b"\0")
+        self._packed = b"".join(parts) + _END
+
+    def serialize(self) -> bytes:
+        return self._packed
+
+    def deserialize(self, reply: bytes, offset: int) -> list[Node | list[str] | None] | Refusal:
+        found: list[Node | list[str] | None] = []
+        while not reply[offset + _INT.size]:
+            kind, _, code, length = _HEADER_AND_LENGTH.unpack_from(reply, offset)
+            offset += _HEADER_AND_LENGTH.size
+            if kind == _ERROR:
+                if code != _NO_NODE:
+                    return Refusal(code)
+                found.append(None)
+            elif kind == _GET:
+                end = offset + max(length, 0)
+                found.append(node_from(reply[offset:end], _STAT.unpack_from(reply, end)))
+                offset = end + _STAT.size
+            else:
+                names = []
+                for _ in range(length):
+                    start = offset + _INT.size
+                    offset = start + _INT.unpack_from(reply, offset)[0]
+                    names.append(reply[start:offset].decode())
+                found.append(sorted(names))
+        return found
+
+
+def node_from(data: bytes | None, stat: Sequence[int]) -> Node:
+    czxid, mzxid, ctime, mtime, version, _, _, owner = stat[:8]
+    return Node(data or b"", version, czxid, mzxid, ctime, mtime, owner)
