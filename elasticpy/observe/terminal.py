@@ -1,0 +1,91 @@
+"""A log record as one line that a person can follow."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+_COLOURS = {"warning": "33", "error": "31", "critical": "31"}
+_NOTABLE = ("leader.", "reshard.", "shards.", "config.", "worker.", "lease.")
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
+# The start-up line names the instance; the rest is for machines.
+_HIDDEN = frozenset(
+    ("timestamp", "level", "event", "job", "exception", "run_id", "token", "started", "lateness")
+)
+
+
+def render_line(_: object, level: str, fields: Mapping[str, Any]) -> str:
+    event = str(fields["event"])
+    stamp = fields["timestamp"].astimezone().strftime("%H:%M:%S")
+    colour = _COLOURS.get(level) or ("1;36" if event.startswith(_NOTABLE) else "0")
+    mark = "!" if level in _COLOURS else " "
+    name = _paint(f"{mark}{_visible(event):<18}", colour)
+    return f"{_paint(stamp, '2')} {name} {_details(fields)}".rstrip() + _traceback(fields)
+
+
+def describe(fields: Mapping[str, Any]) -> str:
+    """The line without time or colour, for a host's logging to dress."""
+    return f"{_visible(str(fields['event']))} {_details(fields)}".rstrip() + _traceback(fields)
+
+
+def ranges(shards: Iterable[int]) -> str:
+    """0-3,7 for 0, 1, 2, 3 and 7."""
+    spans: list[list[int]] = []
+    for shard in sorted(shards):
+        if spans and spans[-1][1] == shard - 1:
+            spans[-1][1] = shard
+        else:
+            spans.append([shard, shard])
+    parts = [str(first) if first == last else f"{first}-{last}" for first, last in spans]
+    return ",".join(parts[:12]) + (",..." if parts[12:] else "") or "none"
+
+
+def _details(fields: Mapping[str, Any]) -> str:
+    shown = {key: value for key, value in fields.items() if key not in _HIDDEN}
+    if fields["event"] != "worker.started":
+        shown.pop("instance", None)
+    if shown.get("attempt") in (0, 1):
+        del shown["attempt"]
+    words = [_visible(str(fields["job"]))] if "job" in fields else []
+    if "shard" in shown and "total" in shown:
+        words.append(f"shard {shown.pop('shard')}/{shown.pop('total')}")
+    message = shown.pop("message", None)
+    words += [f"{key}={_value(key, value)}" for key, value in shown.items() if _says(value)]
+    return " ".join([*words, _visible(str(message))] if message else words)
+
+
+def _says(value: object) -> bool:
+    return not (value is None or (isinstance(value, str | list | dict) and not value))
+
+
+def _value(key: str, value: Any) -> str:
+    if key == "assignment" and isinstance(value, dict):
+        return "{" + "; ".join(f"{who}: {ranges(shards)}" for who, shards in value.items()) + "}"
+    if isinstance(value, list) and all(type(item) is int for item in value):
+        return ranges(value)
+    if isinstance(value, list):
+        return ",".join(_value("", item) for item in value[:12]) + (",..." if value[12:] else "")
+    if isinstance(value, dict) and value.keys() == {"old", "new"}:
+        return f"{_value('', value['old'])} -> {_value('', value['new'])}"
+    if isinstance(value, dict):
+        return "{" + "; ".join(f"{_value('', k)}: {_value('', v)}" for k, v in value.items()) + "}"
+    if key in ("duration", "retry_in", "session_timeout", "grace") and isinstance(value, float):
+        return f"{round(value, 3):g}s"
+    text = "unset" if value is None else _visible(str(value))
+    return f'"{text}"' if " " in text or not text else text
+
+
+def _traceback(fields: Mapping[str, Any]) -> str:
+    lines = str(fields.get("exception") or "").splitlines()
+    return "".join(f"\n    {_visible(line)}" for line in lines)
+
+
+def _visible(text: str) -> str:
+    """Users' text must not move the cursor, or pass for a line of ours."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def _paint(text: str, colour: str) -> str:
+    plain = colour == "0" or os.environ.get("NO_COLOR") or not sys.stderr.isatty()
+    return text if plain else f"\x1b[{colour}m{text}\x1b[0m"
