@@ -1,0 +1,94 @@
+"""From a `--history` URL to an engine that gives up in time, and errors that show no password."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, create_engine, make_url
+from sqlalchemy.exc import ArgumentError, DataError, SQLAlchemyError
+
+from elasticpy.errors import ConfigError, ElasticpyError, needs_extra
+
+_DRIVERS = {
+    "postgres": "postgresql+psycopg",
+    "postgresql": "postgresql+psycopg",
+    "mysql": "mysql+pymysql",
+    "mariadb": "mariadb+pymysql",
+}
+_EXTRAS = {"sqlite": "all", "postgresql": "postgres", "mysql": "mysql", "mariadb": "mysql"}
+_LIBPQ = {"connect_timeout": "5", "keepalives_idle": "30", "tcp_user_timeout": "30000"}
+_MYSQL = {"connect_timeout": "5", "read_timeout": "60", "write_timeout": "30", "charset": "utf8mb4"}
+_DEADLINES = {"psycopg": _LIBPQ, "psycopg2": _LIBPQ, "pymysql": _MYSQL, "mysqldb": _MYSQL}
+_FORMS = "Write sqlite:///FILE, postgresql://USER:PASSWORD@HOST/NAME or mysql://USER@HOST/NAME."
+
+
+class HistoryUnavailable(ElasticpyError):
+    """The history database did not answer, or refused."""
+
+
+class Unstorable(HistoryUnavailable):
+    """The database refused a value, and would refuse it again."""
+
+
+class Database:
+    """Checks the URL at once, and connects on first use."""
+
+    def __init__(self, text: str) -> None:
+        url = _parse(text)
+        self.name = url.set(query={}).render_as_string(hide_password=True)
+        self.file = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
+        self._secrets = [url.password, *url.normalized_query.get("password", ())]
+        try:
+            with needs_extra(_EXTRAS[url.get_backend_name()], f"History in {self.name}"):
+                defaults = _DEADLINES.get(url.get_driver_name(), {})
+                url = url.set(query={**defaults, **url.query})
+                self._engine = create_engine(url, pool_pre_ping=True, hide_parameters=True)
+        except ConfigError:
+            raise
+        except (ArgumentError, TypeError, ValueError, ImportError) as error:
+            cause = self._cause(error)
+            raise ConfigError(f"The history URL is not valid: {cause}. {_FORMS}") from None
+        if self._engine.dialect.is_async:
+            raise ConfigError(f"The history URL names an async driver. {_FORMS}")
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        try:
+            with self._engine.begin() as connection:
+                yield connection
+        # Drivers raise the last two, unwrapped, for a URL's options and for text.
+        except (SQLAlchemyError, TypeError, UnicodeError) as error:
+            kind = Unstorable if isinstance(error, DataError | UnicodeError) else HistoryUnavailable
+            raise kind(
+                f"Cannot use the history in {self.name}: {self._cause(error)}. Check that the "
+                "database is running, and that --history (or ELASTICPY_HISTORY) names it."
+            ) from None
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _cause(self, error: Exception) -> str:
+        text = str(getattr(error, "orig", None) or error)
+        for secret in filter(None, self._secrets):
+            text = text.replace(secret, "***")
+        return text.strip().partition("\n")[0].rstrip(".")[:300]
+
+
+def _parse(text: str) -> URL:
+    """Its errors never quote the URL, since in a malformed one a password can be anywhere."""
+    if re.match(r"[^:]*://[^:/]*:[^@]*@.*@", text):
+        raise ConfigError("The history URL has a second '@'. In a password, write it as %40.")
+    try:
+        url = make_url(text.strip())
+    except (ArgumentError, ValueError):
+        raise ConfigError(f"The history URL cannot be read. {_FORMS}") from None
+    url = url.set(drivername=_DRIVERS.get(url.drivername, url.drivername))
+    if url.get_backend_name() not in _EXTRAS:
+        raise ConfigError(f"History cannot be kept in {url.get_backend_name()!r}. {_FORMS}")
+    if url.get_backend_name() != "sqlite":
+        return url
+    if url.database in (None, "", ":memory:") or url.host or url.username:
+        raise ConfigError(f"The history URL names no SQLite file. {_FORMS}")
+    # Absolute, since a handler may change the working folder before the first write.
+    return url.set(database=str(Path(url.database or "").expanduser().absolute()))

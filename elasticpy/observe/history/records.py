@@ -1,0 +1,116 @@
+"""A history record, and how one is made from an event."""
+
+from datetime import datetime
+from typing import Any, Self
+
+from msgspec import Struct
+
+from elasticpy.core.durations import to_datetime, to_instant
+from elasticpy.observe.events import Event
+
+OUTCOMES = ("succeeded", "failed", "lost", "skipped", "handed_over", "interrupted")
+OUTCOME_OF_EVENT = {f"run.{outcome}": outcome for outcome in OUTCOMES}
+
+_LINE = 1000
+_TRACEBACK = 12_000  # Four bytes a character still fit MySQL's TEXT.
+
+
+class Record(Struct, frozen=True, kw_only=True, gc=False):
+    """Instants and durations are in milliseconds. Each field is a column of the table."""
+
+    job: str
+    ended: int
+    id: int
+    """Tells apart the records of one millisecond, and lets a write be tried again safely."""
+    shard: int
+    total: int
+    instance: str
+    outcome: str
+    fire_time: int
+    run_id: str
+    attempt: int
+    shard_parameter: str | None = None
+    request: str | None = None
+    skipped_until: int | None = None
+    started: int | None = None
+    lateness: float | None = None
+    duration: float | None = None
+    retry_in: float | None = None
+    token: int | None = None
+    error: str | None = None
+    traceback: str | None = None
+
+    @classmethod
+    def of(cls, event: Event, now: int, record_id: int) -> Self:
+        field = event.fields.get
+        return cls(
+            job=event.fields["job"],
+            ended=now,
+            id=record_id,
+            shard=event.fields["shard"],
+            total=event.fields["total"],
+            instance=_storable(field("instance"), 255) or "",
+            outcome=OUTCOME_OF_EVENT[event.name],
+            fire_time=_instant(event.fields["fire_time"]) or 0,
+            run_id=field("run_id") or "",
+            attempt=field("attempt") or 0,
+            shard_parameter=_storable(field("shard_parameter"), _LINE),
+            request=_storable(field("request"), 255),
+            skipped_until=_instant(field("until")),
+            started=_instant(field("started")),
+            lateness=_millis(field("lateness")),
+            duration=_millis(field("duration")),
+            retry_in=_millis(field("retry_in")),
+            token=field("token"),
+            error=_storable(field("reason"), _LINE),
+            traceback=_storable(field("exception"), _TRACEBACK),
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        """As in the log: instants are ISO text, and durations are seconds."""
+        return {
+            "job": self.job,
+            "shard": self.shard,
+            "total": self.total,
+            "shard_parameter": self.shard_parameter,
+            "instance": self.instance,
+            "fire_time": _iso(self.fire_time),
+            "skipped_until": _iso(self.skipped_until),
+            "run_id": self.run_id,
+            "request": self.request,
+            "attempt": self.attempt,
+            "token": self.token,
+            "started": _iso(self.started),
+            "ended": _iso(self.ended),
+            "lateness": seconds(self.lateness),
+            "duration": seconds(self.duration),
+            "outcome": self.outcome,
+            "retry_in": seconds(self.retry_in),
+            "error": self.error,
+            "traceback": self.traceback,
+        }
+
+
+def seconds(millis: float | None) -> float | None:
+    return None if millis is None else round(millis / 1000, 6)
+
+
+def _millis(seconds: float | None) -> float | None:
+    return None if seconds is None else seconds * 1000
+
+
+def _instant(text: str | None) -> int | None:
+    return to_instant(datetime.fromisoformat(text)) if text else None
+
+
+def _iso(instant: int | None) -> str | None:
+    return None if instant is None else to_datetime(instant).isoformat()
+
+
+def _storable(text: str | None, most: int) -> str | None:
+    """PostgreSQL refuses NUL, and every driver refuses a lone surrogate."""
+    if not text:
+        return None
+    if len(text) > most:
+        text = f"{text[: most // 2]} … {text[3 - most // 2 :]}"
+    return text.replace("\0", "\ufffd").encode(errors="replace").decode()
