@@ -1,0 +1,9 @@
+"""Order jobs on a shop's database, each showing one technique.
+
+Handlers import the database layer themselves, so that listing these jobs does not load it.
+"""
+
+from elasticpy.examples import close_unpaid
+from elasticpy.examples.bundle import app
+
+__all__ = ["app", "close_unpaid"]
