@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from sqlalchemy import ColumnElement, Connection, case, func, inspect, literal_column, select
 
 from elasticpy.observe.history.database import Database, HistoryUnavailable
-from elasticpy.observe.history.records import Record
+from elasticpy.observe.history.records import Record, seconds
 from elasticpy.observe.history.table import FORMAT, TABLE
 
 _PRUNE_STEP = 5000
@@ -41,6 +41,13 @@ class Totals(Struct, frozen=True):
     max_duration: float | None
     total_duration: float | None
     mean_lateness: float | None
+
+    def as_json(self, by: str) -> dict[str, Any]:
+        key, *values = structs.astuple(self)
+        return {by: key} | {
+            name: seconds(value) if name.endswith(("duration", "lateness")) else value
+            for name, value in zip(self.__struct_fields__[1:], values, strict=True)
+        }
 
 
 class History:
