@@ -1,8 +1,14 @@
 """The app that a command works with."""
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 from elasticpy.app import App
 from elasticpy.config.imports import find_attribute, find_module
-from elasticpy.errors import ConfigError
+from elasticpy.errors import ConfigError, did_you_mean
+
+if TYPE_CHECKING:
+    from elasticpy.config.files import FileConfig
 
 
 def load_app(path: str) -> App:
@@ -28,3 +34,32 @@ def load_app(path: str) -> App:
         kind = f"{type(found).__module__}.{type(found).__name__}".removeprefix("builtins.")
         raise ConfigError(f"{name}:{attribute} is a {kind}, not an elasticpy App. {fix}")
     return found
+
+
+def app_from_file(
+    file: "FileConfig", base: App | None = None, only: Sequence[str] | None = None
+) -> App:
+    """The file's jobs and the rest of `base`'s, or just those in `only`. `base` is not changed."""
+    from elasticpy.config.binding import add_job
+
+    base = base or App()
+    known = list(dict.fromkeys([*file.jobs, *base._jobs]))
+    if not known:
+        raise ConfigError(
+            f"{file.path} has no jobs. Add some under elasticjob.jobs, or give --app."
+        )
+    app = App(timezone=base._timezone)
+    app._strategies = dict(base._strategies)
+    lent = set()
+    for name in dict.fromkeys(only or known):
+        if name in file.jobs:
+            lent.add(add_job(app, file.jobs[name], base, file.secret_variables))
+        elif name not in base._jobs:
+            raise ConfigError(
+                f"There is no job {name!r} in {file.path}{' or the app' if base._jobs else ''}."
+                f"{did_you_mean(name, known)} The jobs are: {', '.join(known)}."
+            )
+        # A job that the file runs under another name would otherwise do its work twice.
+        elif only or name not in lent:
+            app._jobs[name] = base._jobs[name]
+    return app

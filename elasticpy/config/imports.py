@@ -12,20 +12,28 @@ from elasticpy.errors import ConfigError, ElasticpyError, did_you_mean
 _OURS = str(Path(__file__).parent.parent) + os.sep
 
 
-class NoSuchModule(ConfigError):
-    """The module is not there, as opposed to there and broken."""
+class NotFound(ConfigError):
+    """The code is not there, as opposed to there and broken."""
+
+
+def find_object(path: str) -> object:
+    """`package.module:name`, or `package.module.name`."""
+    module, _, name = path.partition(":") if ":" in path else path.rpartition(".")
+    if not module or not name:
+        raise NotFound(f"{path!r} is not an import path, such as shop.jobs:CloseUnpaid.")
+    return find_attribute(find_module(module), name)
 
 
 def find_module(name: str) -> ModuleType:
     if not all(step.isidentifier() for step in name.replace("-", "_").split(".")):
-        raise NoSuchModule(f"{name!r} is not a module's name. Write it as in an import: shop.jobs.")
+        raise NotFound(f"{name!r} is not a module's name. Write it as in an import: shop.jobs.")
     if (folder := os.getcwd()) not in sys.path:
         sys.path.insert(0, folder)
     try:
         return import_module(name)
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
-            raise NoSuchModule(
+            raise NotFound(
                 f"There is no module {error.name!r} in {folder} or among the installed packages. "
                 "Run from the folder that holds it, or install it."
             ) from None
@@ -39,7 +47,7 @@ def find_attribute(module: ModuleType, path: str) -> object:
             found = getattr(found, name)
         except AttributeError:
             public = [each for each in dir(found) if not each.startswith("_")]
-            raise ConfigError(
+            raise NotFound(
                 f"The module {module.__name__!r} has no {path!r}.{did_you_mean(name, public)}"
             ) from None
     return found

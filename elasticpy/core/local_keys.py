@@ -2,13 +2,19 @@
 
 import re
 
-_FAMILIES = ("script.", "http.", "email.", "webhook.", "slack.", "dingtalk.", "wechat.", "wecom.")
+_CODE = ("elasticjobclass", "elasticjobtype", "elasticpy.isolation")
+_FAMILIES = ("script.", "http.", "email.", "webhook.", "slack.", "dingtalk.", "wechat.")
 _SECRET = re.compile(
-    r"passw(or)?d|pwd|secret|token|credential|digest|webhook|(api|access|private).?key"
+    r"passw(or)?d|pwd|secret|token|credential|digest|webhook|headers\.|(api|access|private).?key"
 )
 
 
 def is_local(key: str) -> bool:
     """`key` is a stored key such as `props.http.uri`, or the bare name of a prop."""
     name = key.removeprefix("props.").lower()
-    return name.startswith(_FAMILIES) or name == "elasticpy.isolation" or bool(_SECRET.search(name))
+    return name in _CODE or name.startswith(_FAMILIES) or is_secret(name)
+
+
+def is_secret(key: str) -> bool:
+    """Whether the whole value must stay off the screen too."""
+    return bool(_SECRET.search(key.lower()))

@@ -1,0 +1,84 @@
+"""Joining a file's job to the code that runs it."""
+
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+from elasticpy.app import App, Job
+from elasticpy.config import from_props
+from elasticpy.config.file_jobs import FileJob
+from elasticpy.config.imports import NotFound, describe, find_object
+from elasticpy.errors import ConfigError
+
+_SCHEDULES = ("cron", "props.elasticpy.every")
+
+
+def add_job(app: App, job: FileJob, base: App, hidden: Iterable[str]) -> str | None:
+    """Returns the name of the job in `base` whose handler and options it took, if any."""
+    target = from_props.typed_job(job, hidden)
+    handler, coded = (target, None) if target else _find_handler(job, base)
+    keys = {**_inherited(coded, job), **job.keys} if coded else job.keys
+    isolation = from_props.isolation(job) or (coded.isolation if coded else "thread")
+    listeners = [*(coded.listeners if coded else ()), *_listeners(job)]
+    on_error = [*(coded.on_error if coded else ()), *from_props.error_handlers(job)]
+    app._example = bool(coded and coded.example)
+    try:
+        app._add(job.name, keys, handler, isolation, listeners, on_error)
+    except ConfigError as error:
+        raise ConfigError(f"{job.where}: {error}") from None
+    except Exception as error:
+        raise job.error("elasticJobClass", f"It cannot be created. {describe(error)}") from None
+    return coded.name if coded else None
+
+
+def _find_handler(job: FileJob, base: App) -> tuple[object, Job | None]:
+    path = job.local.get("elasticJobClass")
+    coded = base._jobs.get(path or "") or base._jobs.get(job.name)
+    define = f'define @app.job("{job.name}") in an app and give that with --app'
+    if path is None and not coded:
+        raise job.error("", f"It has no elasticJobClass or elasticJobType. Add one, or {define}.")
+    try:
+        if path is not None and path not in base._jobs:
+            target = find_object(path)
+            jobs = (coded, *base._jobs.values())
+            return target, next((each for each in jobs if each and each.target is target), None)
+    except NotFound as error:
+        if ":" in str(path):
+            raise job.error("elasticJobClass", error) from None
+        if not coded:
+            raise job.error(
+                "elasticJobClass",
+                f"elasticJobClass is {path}. If that is a Java class, elasticpy cannot run it: "
+                f"name a Python class or function instead (shop.jobs:CloseUnpaid), or {define}. "
+                f"If it is Python: {error}",
+            ) from None
+    except ConfigError as error:
+        raise job.error("elasticJobClass", error) from None
+    assert coded
+    return coded.target, coded
+
+
+def _inherited(coded: Job, job: FileJob) -> dict[str, str]:
+    keys = dict(coded.keys)
+    # STICKY is only Python's default, and a file that names no strategy means ElasticJob's.
+    if keys.get("jobShardingStrategyType") == "STICKY":
+        del keys["jobShardingStrategyType"]
+    if any(key in job.keys for key in _SCHEDULES):
+        return {key: text for key, text in keys.items() if key not in _SCHEDULES}
+    return keys
+
+
+def _listeners(job: FileJob) -> list[Any]:
+    listeners = []
+    for path in job.local.get("jobListenerTypes", "").replace(",", " ").split():
+        try:
+            found = find_object(path)
+            listeners.append(found() if inspect.isclass(found) else found)
+        except Exception as error:
+            cause = error if isinstance(error, ConfigError) else describe(error)
+            raise job.error(
+                "jobListenerTypes",
+                f"jobListenerTypes takes import paths of Python Listener classes, and {path} "
+                f"does not load. {cause}",
+            ) from None
+    return listeners

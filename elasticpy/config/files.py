@@ -1,0 +1,180 @@
+"""A Spring Boot file, read as it is."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from glob import escape
+from pathlib import Path
+
+from elasticpy.config.encoding import read_text
+from elasticpy.config.entries import Document, Entry
+from elasticpy.config.file_jobs import FileJob, read_job
+from elasticpy.config.placeholders import Placeholders
+from elasticpy.config.profiles import active_profiles, applies, is_conditional, mentioned
+from elasticpy.config.properties_file import read_properties
+from elasticpy.config.spelling import RETRY_KEYS, Key, is_stray, our_entries
+from elasticpy.config.yaml_file import read_yaml
+from elasticpy.core.config import check_name
+from elasticpy.core.local_keys import is_secret
+from elasticpy.errors import ConfigError, did_you_mean
+from elasticpy.registry.address import Address
+
+# In Spring's rising order of rank.
+_SUFFIXES = (".yaml", ".yml", ".properties")
+_UNUSED: dict[Key, str] = {
+    ("tracing",): "tracing has no effect: set elasticpy.history, or --history, to a database URL.",
+    ("dump",): "dump is not needed: `elasticpy dump` reads the registry, with no port.",
+    ("enabled",): "enabled has no effect: a worker runs the jobs that it is started with.",
+    **{
+        ("regCenter", key): f"{key} is not needed: a worker keeps trying the servers listed."
+        for key in RETRY_KEYS
+    },
+}
+
+
+@dataclass(frozen=True)
+class FileConfig:
+    """A setting that the file does not give is None."""
+
+    path: str
+    zk: str | None
+    namespace: str | None
+    session_timeout: float | None
+    digest: str | None = field(repr=False)
+    history: str | None = field(repr=False)
+    jobs: Mapping[str, FileJob]
+    profiles: list[str]
+    notices: list[str]
+    secret_variables: frozenset[str]
+    """The environment variables that hold the registry's, the history's and alerts' secrets."""
+
+
+def load_file(path: str | os.PathLike[str], profiles: Sequence[str] | None = None) -> FileConfig:
+    """Imports none of the user's code, and reaches no server."""
+    documents, active, notices = _active_documents(Path(path), profiles)
+    entries: dict[Key, Entry] = {}
+    for document in documents:
+        entries |= our_entries(document)
+    everything = [entry for document in documents for entry in document]
+    if not entries:
+        raise _nothing_of_ours(path, everything, active)
+    notices += [
+        f"{entry.where}: {_UNUSED[key]}" for key, entry in entries.items() if key in _UNUSED
+    ]
+    notices += _about_other_sections(everything)
+    placeholders = Placeholders(everything, os.environ)
+
+    def setting(*key: str) -> str | None:
+        text = placeholders.fill(entries[key]).strip() if key in entries else None
+        try:
+            if text:
+                _check_setting(key[-1], text)
+        except ConfigError as error:
+            raise entries[key].error(str(error)) from None
+        return text or None
+
+    jobs = {}
+    for name, (where, own) in _by_job(entries).items():
+        values = {key: placeholders.fill(entry) for key, entry in own.items()}
+        jobs[name], said = read_job(name, where, own, values)
+        notices += said
+    zk, timeout = (setting("regCenter", k) for k in ("serverLists", "sessionTimeoutMilliseconds"))
+    secrets = [entry for key, entry in entries.items() if key == ("history",) or _is_secret(key)]
+    return FileConfig(
+        path=str(path),
+        zk=zk and ",".join(host.strip() for host in zk.split(",")),
+        namespace=setting("regCenter", "namespace"),
+        session_timeout=int(timeout) / 1000 if timeout else None,
+        digest=setting("regCenter", "digest"),
+        history=setting("history"),
+        jobs=jobs,
+        profiles=active,
+        notices=notices,
+        secret_variables=frozenset().union(*map(placeholders.variables, secrets)),
+    )
+
+
+def _is_secret(key: Key) -> bool:
+    return len(key) == 3 and is_secret(key[2]) if key[0] == "jobs" else key[-1] == "digest"
+
+
+def _read(path: Path) -> list[Document]:
+    reader = read_properties if ".properties" in map(str.lower, path.suffixes) else read_yaml
+    documents = reader(read_text(path), str(path))
+    # A slip under another profile should show today, not on the day of the deploy.
+    for document in documents:
+        our_entries(document)
+    return documents
+
+
+def _active_documents(
+    path: Path, given: Sequence[str] | None
+) -> tuple[list[Document], list[str], list[str]]:
+    documents = _read(path)
+    beside = {
+        (file.stem.removeprefix(f"{path.stem}-"), file.suffix): file
+        for file in path.parent.glob(f"{escape(path.stem)}-*")
+        if file.suffix in _SUFFIXES
+    }
+    if not (given or beside or any(map(is_conditional, documents))):
+        return documents, [], []
+    active = active_profiles(documents, given, os.environ)
+    for profile in active:
+        for file in filter(None, (beside.get((profile, suffix)) for suffix in _SUFFIXES)):
+            documents += _read(file)
+    known = mentioned(documents) | {profile for profile, _ in beside}
+    notices = [
+        f"{path}: Nothing is set for the profile {profile!r}.{did_you_mean(profile, known)}"
+        for profile in given or ()
+        if profile not in known
+    ]
+    return [each for each in documents if applies(each, active, os.environ)], active, notices
+
+
+def _by_job(entries: Mapping[Key, Entry]) -> dict[str, tuple[str, dict[str, Entry]]]:
+    jobs: dict[str, tuple[str, dict[str, Entry]]] = {}
+    for key, entry in entries.items():
+        if key[0] == "jobs":
+            _, own = jobs.setdefault(key[1], (entry.where, {}))
+            if len(key) == 3:
+                own[key[2]] = entry
+    return jobs
+
+
+def _check_setting(key: str, text: str) -> None:
+    if key == "serverLists":
+        Address(text)
+    elif key == "namespace":
+        check_name(text, "namespace")
+    elif key == "digest":
+        Address("embedded", digest=text)
+    elif key == "sessionTimeoutMilliseconds":
+        if not (text.isascii() and text.isdigit() and len(text) < 12):
+            raise ConfigError(f"{key} is {text[:40]!r}. Give a whole number, such as 10000.")
+        Address("embedded", int(text) / 1000)
+
+
+def _about_other_sections(entries: Sequence[Entry]) -> list[str]:
+    strays = [
+        f"{entry.where}: {'.'.join(entry.path)} is ignored, since it is not under elasticjob."
+        for entry in entries
+        if is_stray(entry)
+    ]
+    return strays + [
+        f"{entry.where}: spring.config.import is not followed. Keep elasticjob's keys in this file."
+        for entry in entries
+        if entry.name == "spring.config.import"
+    ]
+
+
+def _nothing_of_ours(path: object, entries: Sequence[Entry], active: Sequence[str]) -> ConfigError:
+    if stray := next(filter(is_stray, entries), None):
+        return stray.error(
+            f"{stray.path[-1]} is outside the elasticjob section. Jobs belong under "
+            "elasticjob.jobs.NAME, and the registry under elasticjob.regCenter."
+        )
+    under = f" under the profiles {', '.join(active)} (choose with --profile)" if active else ""
+    return ConfigError(
+        f"{path} sets nothing in an elasticjob section{under}. Jobs belong under "
+        "elasticjob.jobs.NAME, and the registry under elasticjob.regCenter."
+    )

@@ -1,0 +1,84 @@
+"""What was understood from a file, in a form that is safe to show."""
+
+import re
+from difflib import get_close_matches
+from typing import Any
+
+from elasticpy.app import installed_strategies
+from elasticpy.config import from_props
+from elasticpy.config.file_jobs import CREDENTIALS, FileJob
+from elasticpy.config.files import FileConfig
+from elasticpy.core.config import typed_value
+from elasticpy.core.local_keys import is_secret
+from elasticpy.core.strategies import BUILT_IN
+
+_MASK = "***"
+
+
+def summarize(file: FileConfig) -> dict[str, Any]:
+    """Makes every check that needs none of the user's code."""
+    notices = list(file.notices)
+    for job in file.jobs.values():
+        from_props.typed_job(job, ())
+        from_props.error_handlers(job)
+        from_props.isolation(job)
+        notices += _about_code(job) + _about_strategy(job)
+    return {
+        "zk": file.zk,
+        "namespace": file.namespace,
+        "session_timeout": file.session_timeout,
+        "digest": file.digest and _MASK,
+        "history": file.history and _without_credentials(file.history),
+        "profiles": file.profiles,
+        "jobs": {name: _config(job) for name, job in file.jobs.items()},
+        "local": {name: sorted(job.local) for name, job in file.jobs.items()},
+        "notices": notices,
+    }
+
+
+def _config(job: FileJob) -> dict[str, Any]:
+    keys = {"jobShardingStrategyType": "AVG_ALLOCATION", **job.stored}
+    keys |= {key: _shown(job, key) for key in job.local}
+    config: dict[str, Any] = {}
+    for key, text in sorted(keys.items()):
+        if key.startswith("props."):
+            config.setdefault("props", {})[key.removeprefix("props.")] = text
+        else:
+            config[key] = typed_value(key, text)
+    return config
+
+
+def _shown(job: FileJob, key: str) -> str:
+    """A local prop is shown as typed, since its ${VARIABLES} are where secrets come from."""
+    if is_secret(key):
+        return _MASK
+    if not key.startswith("props."):
+        return job.local[key]
+    text = _without_credentials(job.entries[key].text.strip())
+    return _MASK if CREDENTIALS.search(text.replace(f"{_MASK}@", "")) else text
+
+
+def _without_credentials(text: str) -> str:
+    text = re.sub(r"://\S*@", f"://{_MASK}@", text)
+    return re.sub(r"(://[^?\s]*\?)[^\s'\"]+", rf"\1{_MASK}", text)
+
+
+def _about_code(job: FileJob) -> list[str]:
+    path = job.local.get("elasticJobClass")
+    if "elasticJobType" in job.local or (path and ":" in path):
+        return []
+    needs = f"a worker needs a job {job.name!r} in --app."
+    if path:
+        return [job.say("elasticJobClass", f"Unless {path} is a Python import path, {needs}")]
+    return [job.say("", f"It has no elasticJobClass or elasticJobType, so {needs}")]
+
+
+def _about_strategy(job: FileJob) -> list[str]:
+    key = "jobShardingStrategyType"
+    name = job.keys.get(key)
+    if name is None or name in BUILT_IN or name in installed_strategies():
+        return []
+    for near in get_close_matches(name.upper(), BUILT_IN, n=1, cutoff=0.85):
+        raise job.error(key, f"The strategy {name!r} is unknown. Did you mean {near!r}?")
+    built_in = ", ".join(BUILT_IN)
+    return [job.say(key, f"The strategy {name!r} is not one of {built_in}: --app must define it.")]

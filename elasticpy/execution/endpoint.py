@@ -1,0 +1,138 @@
+"""One HTTP call to a URL that may hold a secret."""
+
+import base64
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+from elasticpy.core.durations import Duration, parse_duration
+from elasticpy.errors import ConfigError, ElasticpyError, needs_extra
+
+if TYPE_CHECKING:
+    import ssl
+
+_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_MAX_REPLY = 64 * 1024
+
+
+class CallFailed(ElasticpyError):
+    """The message names the host, and no other part of the URL."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    body: bytes
+    """Its first 64 KB."""
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+
+class Endpoint:
+    def __init__(
+        self,
+        url: str,
+        headers: Mapping[str, str] | None,
+        connect_timeout: Duration | None,
+        read_timeout: Duration | None,
+    ) -> None:
+        with needs_extra("http", "Calling a URL"):
+            import httpx
+        try:
+            parsed = httpx.URL(url)
+            valid = parsed.scheme in ("http", "https") and 0 < (parsed.port or 80) < 65536
+        except (httpx.InvalidURL, TypeError, ValueError):
+            valid = False
+        if not valid or not re.fullmatch(rb"[\w.:-]+", parsed.raw_host):
+            raise ConfigError("The URL is not valid. Write it as https://host:port/path.")
+        self.host = parsed.netloc.decode()
+        self._url = str(parsed.copy_with(userinfo=b""))
+        self._headers = {"user-agent": "elasticpy", "accept-encoding": "identity"}
+        if parsed.userinfo:
+            pair = base64.b64encode(f"{parsed.username}:{parsed.password}".encode()).decode()
+            self._headers["authorization"] = f"Basic {pair}"
+        for name, value in (headers or {}).items():
+            if not (_TOKEN.fullmatch(name) and re.fullmatch("[ -~]*", str(value))):
+                raise ConfigError(f"The header {name!r} is not valid. Keep to one line of ASCII.")
+            self._headers[name.lower()] = str(value).strip()
+        self._connect = _seconds(connect_timeout, "connect_timeout")
+        self._read = _seconds(read_timeout, "read_timeout")
+        query = parsed.query.decode()
+        parts = [parsed.path, query, *re.findall("=([^&]+)", query), *parsed.path.split("/")[-1:]]
+        parts += [parsed.password, *(str(v).rpartition(" ")[2] for v in (headers or {}).values())]
+        secrets = {form for part in parts for form in (part, unquote(part)) if len(form) > 5}
+        self._secrets = sorted(secrets, key=len, reverse=True)
+
+    async def call(
+        self,
+        method: str,
+        body: bytes | None,
+        headers: Mapping[str, str],
+        query: Mapping[str, str] | None = None,
+    ) -> Reply:
+        """Uses httpx's transport and not its client, which would log the whole URL."""
+        import httpx
+
+        url = httpx.URL(self._url)
+        limits = {"connect": self._connect, "read": self._read, "write": self._read, "pool": None}
+        request = httpx.Request(
+            method,
+            url.copy_merge_params(query) if query else url,
+            headers=self._headers | dict(headers),
+            content=body,
+            extensions={"timeout": limits},
+        )
+        try:
+            proxy = _proxy(url.scheme, url.host)
+            async with httpx.AsyncHTTPTransport(verify=trust(), proxy=proxy) as transport:
+                response = await transport.handle_async_request(request)
+                data = b""
+                async for chunk in response.aiter_raw():
+                    if len(data := data + chunk) >= _MAX_REPLY:
+                        break
+                await response.aclose()
+                return Reply(response.status_code, data[:_MAX_REPLY])
+        except httpx.ConnectTimeout:
+            raise CallFailed(f"{self.host} took no connection in {self._connect:g} s") from None
+        except httpx.TimeoutException:
+            raise CallFailed(f"{self.host} was silent for {self._read:g} s") from None
+        except (httpx.HTTPError, OSError) as error:
+            cause = self._masked(str(error) or type(error).__name__)[:200]
+            raise CallFailed(f"The call to {self.host} failed: {cause}") from None
+
+    def excerpt(self, reply: Reply) -> str:
+        """The start of a reply, for the log. An error page often repeats the URL."""
+        return self._masked(reply.body.decode(errors="replace"))[:500]
+
+    def _masked(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return text
+
+
+@cache
+def trust() -> "ssl.SSLContext":
+    """The system's authorities, loaded once: that takes longer than most calls."""
+    import ssl
+
+    return ssl.create_default_context()
+
+
+def _proxy(scheme: str, host: str) -> str | None:
+    from urllib.request import getproxies, proxy_bypass
+
+    proxy = getproxies().get(scheme)
+    if not proxy or proxy_bypass(host):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _seconds(limit: Duration | None, what: str) -> float | None:
+    if limit is not None and not parse_duration(limit, what):
+        raise ConfigError(f"{what} is 0. Give a longer time, or None for no limit.")
+    return None if limit is None else parse_duration(limit, what) / 1000
