@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from elasticpy.admin import Admin
     from elasticpy.app import App
     from elasticpy.context import ShardContext
     from elasticpy.errors import Cancelled, ConfigError, ElasticpyError, Fail, Retry
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from elasticpy.worker import Worker
 
 __all__ = [
+    "Admin",
     "App",
     "Cancelled",
     "ConfigError",
@@ -34,6 +36,7 @@ __all__ = [
 
 # Names load on first use, so that `--help` and a static shard pay for nothing else.
 _HOMES = {
+    "Admin": "admin",
     "App": "app",
     "Cancelled": "errors",
     "ConfigError": "errors",

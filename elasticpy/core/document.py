@@ -66,11 +66,28 @@ def edit(text: str, changes: Mapping[str, str | None]) -> str:
     if props:
         top["props"] = _mapping(props)
     try:
-        edited: str = yaml.serialize(_mapping(top), _Dumper, allow_unicode=True, width=MAX_BYTES)
+        edited: str = yaml.serialize(
+            _mapping(top), Dumper=_Dumper, allow_unicode=True, width=MAX_BYTES
+        )
         _check_size(len(edited.encode()))
     except UnicodeEncodeError:
         raise ConfigError("A value is not valid Unicode. Check the terminal's encoding.") from None
     return edited
+
+
+def overlay(base: str, text: str) -> str:
+    """`base` with each key and each prop of `text` in place of its own. A null removes one."""
+
+    def merge(low: yaml.Node | None, high: yaml.MappingNode) -> dict[str, yaml.Node]:
+        entries = (_entries(low) if isinstance(low, yaml.MappingNode) else {}) | _entries(high)
+        gone = [name for name, node in _entries(high).items() if node.tag == _TAG + "null"]
+        return {name: node for name, node in entries.items() if name not in gone}
+
+    low, high = _compose(base), _compose(text)
+    top = merge(low, high)
+    if isinstance(props := _entries(high).get("props"), yaml.MappingNode):
+        top["props"] = _mapping(merge(_entries(low).get("props"), props))
+    return edit(yaml.serialize(_mapping(top), Dumper=_Dumper), {})
 
 
 def as_json(text: str) -> dict[str, Any]:

@@ -1,0 +1,218 @@
+"""The operations, for the command line, the console and Python callers."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Self
+
+from elasticpy.core.config import Keys, check_name
+from elasticpy.core.durations import Duration, parse_duration
+from elasticpy.inspection.dump import DumpedNode, dump_tree
+from elasticpy.inspection.problems import OVERDUE_AFTER
+from elasticpy.inspection.records import JobStatus
+from elasticpy.inspection.snapshot import UnknownJob, job_names, read_jobs
+from elasticpy.inspection.status import job_status
+from elasticpy.operations import configuring, edits, firing, steering
+from elasticpy.operations.configuring import ConcurrentEdit, ConfigChange, StoredConfig
+from elasticpy.operations.doctor import Diagnosis, diagnose
+from elasticpy.operations.firing import Moment, Submitted
+from elasticpy.operations.following import Progress, follow
+from elasticpy.operations.site import Site, now
+from elasticpy.operations.steering import Cancellation, Switched
+from elasticpy.registry.address import Address, Tls
+from elasticpy.registry.client import Client
+
+if TYPE_CHECKING:
+    from elasticpy.app import App
+
+__all__ = ["Admin", "ConcurrentEdit", "Tls", "UnknownJob"]
+
+
+class Admin:
+    """Looks at and steers the jobs of one namespace. Threads may share one.
+
+    It connects on first use. A call raises RegistryUnavailable within seconds when the registry
+    is down, and works again once it is back. Results are frozen msgspec records. With `preview`,
+    a call checks its arguments and gives its result, but writes nothing.
+    """
+
+    def __init__(
+        self,
+        zk: str,
+        *,
+        namespace: str = "elasticpy",
+        session_timeout: float = 10,
+        digest: str | None = None,
+        tls: Tls | None = None,
+    ) -> None:
+        self.namespace = check_name(namespace, "namespace")
+        self._address = Address(zk, session_timeout, digest, tls)
+        self._site = Site(Client(self._address.open()), self.namespace)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._site.client.close()
+
+    @property
+    def registry(self) -> str:
+        """Where it is, for people. It holds no secret."""
+        return self._site.client.registry.name
+
+    def jobs(self) -> list[str]:
+        return job_names(self._site.client, self.namespace)
+
+    def status(self, job: str, *, overdue_after: Duration = OVERDUE_AFTER / 1000) -> JobStatus:
+        patience = parse_duration(overdue_after, "overdue_after")
+        # Taken first, so that a slow read does not make a fire look late.
+        moment = now()
+        return job_status(self._site.read(job), moment, patience)
+
+    def statuses(self, *, overdue_after: Duration = OVERDUE_AFTER / 1000) -> list[JobStatus]:
+        """Of every job, by name, in as few round trips as one job takes."""
+        patience = parse_duration(overdue_after, "overdue_after")
+        names = self.jobs()
+        moment = now()
+        snapshots = read_jobs(self._site.client, self.namespace, names)
+        return [job_status(snapshot, moment, patience) for snapshot in snapshots]
+
+    def get_config(self, job: str) -> StoredConfig:
+        return configuring.read_config(self._site, job)
+
+    def set_config(
+        self,
+        job: str,
+        changes: Mapping[str, edits.Value],
+        *,
+        version: int | None = None,
+        preview: bool = False,
+        app: "App | None" = None,
+    ) -> ConfigChange:
+        """Sets stored keys or `@app.job` options; None puts one back to its default.
+
+        With `version`, it raises ConcurrentEdit if the config has changed since. Without, it
+        keeps what others have written. `app` vouches for a strategy that no live worker has.
+        """
+
+        def edit(base: str, _: Keys) -> str:
+            return edits.with_changes(base, changes)
+
+        return self._change(job, edit, version, preview, app)
+
+    def apply_config(
+        self,
+        job: str,
+        text: str,
+        *,
+        replace: bool = False,
+        version: int | None = None,
+        preview: bool = False,
+        app: "App | None" = None,
+    ) -> ConfigChange:
+        """Sets the keys of a YAML document. With `replace`, the keys that it lacks go."""
+
+        def edit(base: str, stored: Keys) -> str:
+            return edits.with_document("" if replace else base, text, stored)
+
+        return self._change(job, edit, version, preview, app)
+
+    def trigger(
+        self,
+        job: str,
+        *,
+        parameter: str | None = None,
+        shards: Iterable[int] | None = None,
+        at: Moment | None = None,
+    ) -> Submitted:
+        """Asks for a run now. `at` is the fire time that the handler sees."""
+        return firing.trigger(self._site, job, parameter, shards, at)
+
+    def rerun(
+        self, job: str, *, at: Moment | None = None, shards: Iterable[int] | None = None
+    ) -> Submitted:
+        """Runs a scheduled fire again where it did not succeed; by default the latest."""
+        return firing.rerun(self._site, job, at, shards)
+
+    def backfill(
+        self,
+        job: str,
+        start: Moment,
+        end: Moment,
+        *,
+        parameter: str | None = None,
+        shards: Iterable[int] | None = None,
+        preview: bool = False,
+    ) -> list[Submitted]:
+        """Asks for each past fire of the schedule from `start` to `end`, both included."""
+        return firing.backfill(self._site, job, start, end, parameter, shards, preview)
+
+    def wait(
+        self,
+        request: Submitted,
+        *,
+        timeout: Duration | None = None,
+        on_progress: Callable[[Progress], None] | None = None,
+    ) -> Progress:
+        """Returns when the request has finished or `timeout` has passed; 0 takes one look."""
+        seconds = None if timeout is None else parse_duration(timeout, "timeout") / 1000
+        return follow(self._site, request, seconds, on_progress)
+
+    def pause(
+        self, job: str, *, shards: Iterable[int] | None = None, server: str | None = None
+    ) -> Switched:
+        """Turns off the job, some shards or a server. Open runs go on."""
+        return steering.switch(self._site, job, shards, server, off=True)
+
+    def resume(
+        self, job: str, *, shards: Iterable[int] | None = None, server: str | None = None
+    ) -> Switched:
+        return steering.switch(self._site, job, shards, server, off=False)
+
+    def cancel(
+        self,
+        job: str,
+        *,
+        shards: Iterable[int] | None = None,
+        request: str | None = None,
+        preview: bool = False,
+    ) -> Cancellation:
+        """Fails the open runs and drops the waiting requests, or just those of one `request`."""
+        return steering.cancel(self._site, job, shards, request, preview)
+
+    def shutdown(
+        self,
+        job: str,
+        *,
+        server: str | None = None,
+        instance: str | None = None,
+        preview: bool = False,
+    ) -> tuple[str, ...]:
+        """Stops the job on its workers until they restart, and returns their instance ids."""
+        return steering.shutdown(self._site, job, server, instance, preview)
+
+    def remove(self, job: str) -> None:
+        """Shuts the job down, and deletes its config and its record of runs."""
+        steering.remove(self._site, job)
+
+    def dump(self, job: str) -> list[DumpedNode]:
+        """Every node of the job, with secrets masked."""
+        return dump_tree(self._site.client, self._site.tree(job).root)
+
+    def doctor(self) -> list[Diagnosis]:
+        """A registry that is down or refuses us is a finding here, not an exception."""
+        return list(diagnose(self._site, self._address))
+
+    def _change(
+        self,
+        job: str,
+        edit: Callable[[str, Keys], str],
+        version: int | None,
+        preview: bool,
+        app: "App | None",
+    ) -> ConfigChange:
+        strategies = app._strategies if app else ()
+        return configuring.change_config(
+            self._site, job, edit, version=version, preview=preview, strategies=strategies
+        )

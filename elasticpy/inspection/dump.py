@@ -1,0 +1,97 @@
+"""A job's nodes, fit to attach to a bug report."""
+
+import json
+import re
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from elasticpy.core import document
+from elasticpy.core.durations import to_datetime
+from elasticpy.core.local_keys import is_local
+from elasticpy.errors import ConfigError
+from elasticpy.registry.client import Client
+
+MASK = "***"
+_WORDS = r"passw(?:or)?d|pwd|secret|token|credential|digest|signature|authorization|[a-z_-]key"
+_IN_TEXT = (
+    re.compile(r"(://[^\s/:@]{0,200}:)[^\s]{1,500}(?=@)"),
+    re.compile(r"(?i)(\b(?:bearer|basic) +)[^\s'\",]+"),
+    re.compile(
+        rf"(?i)((?:{_WORDS})[\w-]{{0,40}}\\?[\"']? ?[=:] *)"
+        r"(?:\\?\"[^\"\n]*\"|'[^'\n]*'|[^\s,;&]+)"
+    ),
+    re.compile(rf"(?i)(--[\w-]{{0,40}}(?:{_WORDS}) +)\S+"),
+)
+_LINE = re.compile(r"(?m)^([ \t]*[\"']?([\w.-]+)[\"']?[ \t]*[:=][ \t]*)\S.*(?:\n[ \t]{3,}.*)*")
+
+
+class DumpedNode(Struct, frozen=True):
+    path: str
+    data: str
+    ephemeral: bool
+    version: int
+    modified: datetime
+
+
+def dump_tree(client: Client, root: str) -> list[DumpedNode]:
+    paths, level = [root], [root]
+    while level:
+        found = zip(level, client.children_many(level), strict=True)
+        level = [f"{path}/{name}" for path, names in found for name in names or ()]
+        paths += level
+    paths.sort(
+        key=lambda path: [step.zfill(5) if step.isdigit() else step for step in path.split("/")]
+    )
+    dumped = []
+    for path, node in zip(paths, client.get_many(paths), strict=True):
+        if node:
+            text = node.data.decode(errors="replace")
+            masked = mask_config(text) if path == f"{root}/config" else mask_record(text)
+            modified = to_datetime(node.mtime)
+            dumped.append(DumpedNode(path, masked, bool(node.owner), node.version, modified))
+    return dumped
+
+
+def mask_config(text: str) -> str:
+    try:
+        plain = document.as_json(text)
+    except ConfigError:
+        return _mask_text(_LINE.sub(lambda m: m[1] + MASK if is_local(m[2]) else m[0], text))
+    if (masked := _mask("", plain)) == plain:
+        return _mask_text(text) if "#" in text else text
+    import yaml
+
+    return yaml.safe_dump(masked, allow_unicode=True, sort_keys=False, width=document.MAX_BYTES)
+
+
+def mask_record(text: str) -> str:
+    try:
+        record = json.loads(text) if text.startswith("{") else None
+    except (ValueError, RecursionError):
+        record = None
+    if record is None:
+        return _mask_text(text)
+    config = record.pop("config", None)
+    masked = _mask("", record)
+    if isinstance(config, str):
+        masked["config"] = mask_config(config)
+    return json.dumps(masked, ensure_ascii=False, separators=(",", ":"))
+
+
+def _mask(key: str, value: Any) -> Any:
+    # A checkpoint is the handler's own data, and may hold anything.
+    if value not in (None, "") and (is_local(key) or key == "checkpoint"):
+        return MASK
+    if isinstance(value, dict):
+        return {name: _mask(name, inner) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_mask(key, inner) for inner in value]
+    return _mask_text(value) if isinstance(value, str) else value
+
+
+def _mask_text(text: str) -> str:
+    for pattern in _IN_TEXT:
+        text = pattern.sub(rf"\g<1>{MASK}", text)
+    return text

@@ -1,0 +1,231 @@
+"""What is wrong with a job, and what to do about it."""
+
+from collections.abc import Iterator
+
+from elasticpy.core.cursor import EXPIRED, Cursor, Result
+from elasticpy.core.plan import Closing
+from elasticpy.core.timeline import Timeline
+from elasticpy.inspection.records import Finding, ProblemKind
+from elasticpy.inspection.snapshot import ShardView, Snapshot
+from elasticpy.inspection.wording import command, iso, name_shards, span
+
+OVERDUE_AFTER = 10_000
+_SLOW_FACTOR = 3
+_KINDS: dict[str, ProblemKind] = {"failed": "failed", "lost": "lost", "skipped": "expired"}
+_FIRST_STEP = {
+    "failed": "Fix the cause",
+    "lost": "It may have half run: check what it did",
+    "expired": "Check that the work is still wanted",
+}
+
+
+def find_problems(job: Snapshot, now: int, patience: int = OVERDUE_AFTER) -> tuple[Finding, ...]:
+    """`patience` is how late a fire, or how much slower than usual a run, may be unremarked."""
+    slow = _slow_shards(job, now, patience)
+    return (
+        *_unreadable(job),
+        *_rejected(job),
+        *_membership(job),
+        *_changing_total(job),
+        *_overdue(job, now, patience, slow),
+        *_slow(job, now, slow),
+        *_unsuccessful(job),
+    )
+
+
+def _unreadable(job: Snapshot) -> Iterator[Finding]:
+    if job.unreadable:
+        cause, _, fix = job.unreadable.rpartition(". ")
+        yield Finding("unreadable", f"{cause}.", fix)
+    elif job.plan and (shards := [n for n, view in enumerate(job.shards) if not view.cursor]):
+        yield Finding(
+            "unreadable",
+            f"The cursor of {name_shards(shards)} is missing or was overwritten.",
+            "A leader restores it. Start a worker if none runs, and find what else writes here.",
+            tuple(shards),
+        )
+
+
+def _rejected(job: Snapshot) -> Iterator[Finding]:
+    if job.rejected:
+        effect = "The last valid config stays in force." if job.config else "Nothing fires."
+        yield Finding(
+            "config_rejected",
+            f"The stored config is rejected: {job.rejected} {effect}",
+            f"Correct it with {command('config edit', job.job)}.",
+        )
+
+
+def _membership(job: Snapshot) -> Iterator[Finding]:
+    if not job.instances:
+        yield Finding(
+            "no_instance",
+            "The job has no live instance, so nothing runs it.",
+            f"Start a worker that defines it, or retire it with {command('remove', job.job)}.",
+        )
+    for ip, enabled in job.servers.items():
+        if not enabled:
+            yield Finding(
+                "server_disabled",
+                f"The server {ip} is disabled, so its workers get no shards.",
+                f"Enable it with {command('resume', job.job, f'--server {ip}')}.",
+            )
+    live = set(job.instances)
+    unowned = [n for n, view in enumerate(job.shards) if view.owner not in live]
+    # Java's leader assigns shards only as a fire falls due.
+    if live and unowned and not job.java_class and not job.paused and not job.unreadable:
+        yield Finding(
+            "unowned",
+            f"No live owner for {name_shards(unowned)}.",
+            "Enable a server, or start a worker on another."
+            if job.all_servers_disabled
+            else f"If this lasts, read the log of the leader ({job.leader or 'none now'}).",
+            tuple(unowned),
+        )
+
+
+def _awaited(job: Snapshot) -> list[int] | None:
+    """The shards that a change of total waits for, or None when there is no such change."""
+    if not job.plan or not isinstance(phase := job.plan.phase, Closing):
+        return None
+    return [
+        shard
+        for shard, cursor in job.cursors()
+        if cursor.open or cursor.fire < phase.fire or _owes_request(job, shard, cursor, phase)
+    ]
+
+
+def _owes_request(job: Snapshot, shard: int, cursor: Cursor, phase: Closing) -> bool:
+    pending = job.orders.pending(shard, cursor.request)
+    return pending is not None and pending.position <= phase.request
+
+
+def _changing_total(job: Snapshot) -> Iterator[Finding]:
+    if (shards := _awaited(job)) and job.plan and isinstance(job.plan.phase, Closing):
+        views = [job.shards[shard] for shard in shards]
+        holders = sorted({view.running or view.owner or "no instance" for view in views})
+        whom = ", ".join(holders[:3]) + (" and others" if holders[3:] else "")
+        yield Finding(
+            "total_changing",
+            f"The change of total from {job.plan.total} to {job.plan.phase.total} waits for "
+            f"{name_shards(shards)} on {whom}. No later fire starts until then.",
+            f"Wait, end the runs with {command('cancel', job.job)}, or go back with "
+            f"{command('config set', job.job, f'shards={job.plan.total}')}.",
+            tuple(shards),
+        )
+
+
+def _overdue(job: Snapshot, now: int, patience: int, slow: list[int]) -> Iterator[Finding]:
+    if not job.plan or job.paused:
+        return
+    timeline = Timeline(job.plan.segments)
+    awaited = _awaited(job)
+    explained = set(slow) if awaited is None else set(range(len(job.shards))) - set(awaited)
+    late = {
+        shard: fire
+        for shard, view in enumerate(job.shards)
+        if shard not in explained
+        and (fire := _late_fire(job, view, timeline, now, patience)) is not None
+    }
+    if not late:
+        return
+    if not job.instances:
+        fix = "Start a worker. The job's catch_up decides which missed fires then run."
+    elif all(job.shards[shard].running is not None for shard in late):
+        fix = f"An earlier run holds it up. Wait, or end that with {command('cancel', job.job)}."
+    else:
+        owner = job.shards[min(late)].owner or "the leader"
+        fix = f"Look at {owner}: it may be frozen, cut off, or out of --concurrency slots."
+    oldest = min(late.values())
+    yield Finding(
+        "overdue",
+        f"The fire of {iso(oldest, job.zone)} is overdue by {span((now - oldest) / 1000)} "
+        f"on {name_shards(late)}.",
+        fix,
+        tuple(late),
+    )
+
+
+def _late_fire(
+    job: Snapshot, view: ShardView, timeline: Timeline, now: int, patience: int
+) -> int | None:
+    if (cursor := view.cursor) is None or view.disabled:
+        return None
+    if (run := cursor.open) and view.running is None:
+        return run.fire if now - max(run.started, run.not_before) > patience else None
+    if (fire := timeline.after(cursor.reached_fire)) is None:
+        return None
+    if run:
+        streams = job.config is not None and job.config.streaming
+        allowed = patience + _SLOW_FACTOR * (cursor.usual or 0)
+        return fire if now - fire > allowed and not streams else None
+    freed = max(result.ended if result else 0 for result in (cursor.last, cursor.last_request))
+    return fire if now - max(fire, min(freed, now)) > patience else None
+
+
+def _slow_shards(job: Snapshot, now: int, patience: int) -> list[int]:
+    if job.config is None:
+        return []
+    slow = []
+    for shard, cursor in job.cursors():
+        limits = [] if job.config.timeout is None else [job.config.timeout + patience]
+        if cursor.usual is not None and not job.config.streaming:
+            limits.append(max(cursor.usual * _SLOW_FACTOR, cursor.usual + patience))
+        run = cursor.open if job.shards[shard].running is not None else None
+        if run and limits and now - run.started > min(limits):
+            slow.append(shard)
+    return slow
+
+
+def _slow(job: Snapshot, now: int, shards: list[int]) -> Iterator[Finding]:
+    chosen = set(shards)
+    runs = [(c.open, c.usual) for shard, c in job.cursors() if c.open and shard in chosen]
+    if runs:
+        run, usual = min(runs, key=lambda pair: pair[0].started)
+        norm = "its timeout" if usual is None else f"the usual {span(usual / 1000)}"
+        yield Finding(
+            "slow",
+            f"Slow on {name_shards(shards)}: a run on {run.instance} has taken "
+            f"{span((now - run.started) / 1000)}, far past {norm}.",
+            f"Read that worker's log. End the run with {command('cancel', job.job)}; "
+            "a thread that ignores this needs a restart of its worker.",
+            tuple(shards),
+        )
+
+
+def _unsuccessful(job: Snapshot) -> Iterator[Finding]:
+    found: dict[ProblemKind, dict[int, Result]] = {}
+    for shard, cursor in job.cursors():
+        if result := _setback(cursor):
+            found.setdefault(_KINDS[result.outcome], {})[shard] = result
+    for kind, results in found.items():
+        newest = max(results.values(), key=lambda result: result.fire)
+        verb = "was lost" if kind == "lost" else kind
+        when = iso(newest.fire, job.zone)
+        reason = newest.reason.removeprefix("expired: ").partition("\n")[0][:300].rstrip(".")
+        again = (
+            command("trigger", job.job)
+            if newest.request
+            else command("rerun", job.job, f"--at {when}")
+        )
+        yield Finding(
+            kind,
+            f"The latest run {verb} on {name_shards(results)} (fire of {when})"
+            + (f": {reason}." if reason else "."),
+            f"{_FIRST_STEP[kind]}, then run {again}.",
+            tuple(results),
+        )
+
+
+def _setback(cursor: Cursor) -> Result | None:
+    last, asked = cursor.last, cursor.last_request
+    succeeded = cursor.last_success or 0
+    if last and last.fire > succeeded:
+        if last.outcome in ("failed", "lost") or last.reason.startswith(EXPIRED):
+            return last
+        # A skip after a failure does not make up for it.
+        if cursor.unfinished and cursor.unfinished.fire > succeeded:
+            return Result(cursor.unfinished.fire, "failed", last.instance, last.ended)
+    if asked and asked.outcome in ("failed", "lost") and (not last or asked.ended >= last.ended):
+        return asked
+    return None

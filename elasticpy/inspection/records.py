@@ -1,0 +1,115 @@
+"""A job's status, as `status --json` prints it. Times are in its zone; durations are seconds."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from elasticpy.core.cursor import Outcome
+
+ProblemKind = Literal[
+    "no_instance",
+    "overdue",
+    "failed",
+    "lost",
+    "expired",
+    "slow",
+    "unowned",
+    "server_disabled",
+    "config_rejected",
+    "total_changing",
+    "unreadable",
+]
+NoteKind = Literal["uneven_shards", "uneven_workers", "schedule_ended", "java"]
+ShardState = Literal["idle", "running", "retrying", "handed_over", "interrupted", "paused"]
+
+
+class Finding(Struct, frozen=True):
+    kind: ProblemKind | NoteKind
+    message: str
+    fix: str
+    shards: tuple[int, ...] = ()
+
+
+class SettledRun(Struct, frozen=True, gc=False):
+    fire_time: datetime
+    outcome: Outcome
+    instance: str
+    ended: datetime
+    duration: float
+    attempt: int
+    reason: str
+    request: str
+    """Empty for a scheduled fire."""
+
+
+class OpenRun(Struct, frozen=True, gc=False):
+    fire_time: datetime
+    instance: str
+    started: datetime
+    attempt: int
+    request: str
+    retry_at: datetime | None
+    reason: str
+    """Why the previous attempt ended."""
+
+
+class ShardStatus(Struct, frozen=True, kw_only=True, gc=False):
+    shard: int
+    owner: str | None
+    """None unless the owner is alive."""
+    running: bool
+    paused: bool
+    state: ShardState
+    parameter: str | None
+    open_run: OpenRun | None = None
+    last_run: SettledRun | None = None
+    """Whichever ended later: the latest scheduled run, or the latest request's."""
+    last_success: datetime | None = None
+    usual_duration: float | None = None
+    next_fire: datetime | None = None
+    """The first fire that it has not claimed. That lies in the past if the shard is behind."""
+
+
+class WorkerStatus(Struct, frozen=True):
+    instance: str
+    server: str
+    state: Literal["active", "disabled", "draining"]
+    shards: tuple[int, ...]
+    running: int
+    load: float
+    """The usual durations of its shards, added up."""
+
+
+class PendingRequest(Struct, frozen=True):
+    id: str
+    kind: Literal["trigger", "backfill", "rerun"]
+    fire_time: datetime
+    shards: tuple[int, ...] | None
+    """None stands for all."""
+
+
+class JobStatus(Struct, frozen=True, kw_only=True):
+    job: str
+    namespace: str
+    read_at: datetime
+    java_class: str | None
+    """Set for a job that ElasticJob's own workers run. It has no record of runs."""
+    description: str
+    cron: str | None
+    every: float | None
+    timezone: str
+    strategy: str
+    paused: bool
+    total: int
+    leader: str | None
+    instances: tuple[str, ...]
+    servers: dict[str, bool]
+    """Each address, to whether it is enabled."""
+    next_fires: tuple[datetime, ...]
+    problems: tuple[Finding, ...]
+    notes: tuple[Finding, ...]
+    """Worth knowing, but no reason for `status --check` to fail."""
+    requests: tuple[PendingRequest, ...]
+    workers: tuple[WorkerStatus, ...]
+    shards: tuple[ShardStatus, ...]

@@ -1,0 +1,42 @@
+"""Whether a job's work is spread evenly over its shards and its workers."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean, median
+
+from elasticpy.inspection.records import Finding, ShardStatus, WorkerStatus
+from elasticpy.inspection.wording import span
+
+_LEAST_GAP = 0.1
+"""Seconds. A smaller difference is noise, and nobody would act on it."""
+
+
+def find_skew(shards: Sequence[ShardStatus], workers: Sequence[WorkerStatus]) -> Iterator[Finding]:
+    timed = sorted(
+        (each.usual_duration, each.shard)
+        for each in shards
+        if each.usual_duration is not None and not each.paused
+    )
+    if len(timed) < 2:
+        return
+    longest, shard = timed[-1]
+    typical = median(duration for duration, _ in timed[:-1])
+    if longest >= max(2 * typical, typical + _LEAST_GAP):
+        yield Finding(
+            "uneven_shards",
+            f"The shards are uneven (skew): shard {shard} takes {span(longest)}, "
+            f"and the others about {span(typical)}.",
+            "Use more shards, hash the key if ids cluster, or cut the rows into ranges.",
+            (shard,),
+        )
+    active = [worker for worker in workers if worker.state == "active"]
+    if len(active) > 1:
+        busiest, mean = max(active, key=lambda w: w.load), fmean(w.load for w in active)
+        # Three even shards on two workers give 4/3 of the mean, which is as good as it gets.
+        if busiest.load >= max(1.5 * mean, mean + _LEAST_GAP):
+            yield Finding(
+                "uneven_workers",
+                f"The workers are uneven: {busiest.instance} has {span(busiest.load)} of work "
+                f"per fire, and the mean is {span(mean)}.",
+                "Use more shards than workers, so that heavy ones spread out.",
+                busiest.shards,
+            )

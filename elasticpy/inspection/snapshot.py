@@ -1,0 +1,198 @@
+"""Reads jobs in two rounds of pipelined requests, however many jobs and shards there are."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from msgspec import Struct, structs
+
+from elasticpy.core import document
+from elasticpy.core.config import MAX_SHARDS, JobConfig, Keys, check_name, typed_value
+from elasticpy.core.cursor import Cursor
+from elasticpy.core.plan import Plan
+from elasticpy.core.requests import Orders
+from elasticpy.errors import ConfigError, did_you_mean
+from elasticpy.registry import tree as nodes
+from elasticpy.registry.client import Client
+from elasticpy.registry.port import Node
+from elasticpy.registry.tree import JobTree
+
+
+class UnknownJob(ConfigError):
+    """The namespace has no job of that name."""
+
+
+class ShardView(Struct, frozen=True, gc=False):
+    owner: str | None = None
+    """As the plan or the mirror names it, alive or not."""
+    cursor: Cursor | None = None
+    running: str | None = None
+    """The instance that holds the `running` node."""
+    disabled: bool = False
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    job: str
+    namespace: str
+    java_class: str | None = None
+    keys: Keys = {}
+    """Those in force, which are the plan's while the stored ones are not valid."""
+    config: JobConfig | None = None
+    rejected: str | None = None
+    plan: Plan | None = None
+    unreadable: str | None = None
+    leader: str | None = None
+    instances: tuple[str, ...] = ()
+    servers: Mapping[str, bool] = {}
+    orders: Orders = Orders()
+    shards: tuple[ShardView, ...] = ()
+
+    @property
+    def paused(self) -> bool:
+        return typed_value("disabled", self.keys.get("disabled", "")) is True
+
+    @property
+    def all_servers_disabled(self) -> bool:
+        addresses = {nodes.server_of(each) for each in self.instances} or set(self.servers)
+        return bool(addresses) and not any(self.servers.get(ip, True) for ip in addresses)
+
+    @property
+    def zone(self) -> str:
+        if self.plan and self.plan.segments:
+            return self.plan.zone
+        return (self.config and self.config.timezone) or "UTC"
+
+    def cursors(self) -> Iterator[tuple[int, Cursor]]:
+        return ((shard, view.cursor) for shard, view in enumerate(self.shards) if view.cursor)
+
+
+def job_names(client: Client, namespace: str) -> list[str]:
+    return client.children(nodes.namespace_path(namespace)) or []
+
+
+def unknown_job(client: Client, namespace: str, job: str) -> UnknownJob:
+    known = job_names(client, namespace)
+    listed = ", ".join(known[:20]) + (f" and {len(known) - 20} more" if known[20:] else "")
+    advice = (
+        f"{did_you_mean(job, known)} Its jobs are: {listed}."
+        if known
+        else " It has no jobs at all: check --zk and --namespace, or start a worker."
+    )
+    return UnknownJob(f"The namespace {namespace!r} has no job {job!r}.{advice}")
+
+
+def read_job(client: Client, namespace: str, job: str, *, shards: bool = True) -> Snapshot:
+    for snapshot in read_jobs(client, namespace, [check_name(job)], shards=shards):
+        return snapshot
+    raise unknown_job(client, namespace, job)
+
+
+def read_jobs(
+    client: Client, namespace: str, jobs: Sequence[str], *, shards: bool = True
+) -> list[Snapshot]:
+    """Jobs that do not exist are left out."""
+    found = _read(client, namespace, jobs, shards)
+    # A change of total between the two rounds takes away the cursors that the first one named.
+    torn = [each.job for each in found if each.plan and any(not s.cursor for s in each.shards)]
+    again = {each.job: each for each in _read(client, namespace, torn, shards)} if torn else {}
+    return [again.get(each.job, each) for each in found]
+
+
+def _read(client: Client, namespace: str, jobs: Sequence[str], shards: bool) -> list[Snapshot]:
+    trees = [JobTree(namespace, job) for job in jobs]
+    data = iter(client.get_many([at for t in trees for at in (t.root, t.config, t.plan, t.leader)]))
+    folders = [at for t in trees for at in (t.instances, t.servers, t.requests)]
+    names = iter([found or [] for found in client.children_many(folders)])
+    heads: list[tuple[Snapshot, list[str], int, int]] = []
+    paths: list[str] = []
+    for tree in trees:
+        root, config, plan, leader = (next(data) for _ in range(4))
+        instances, servers, orders = (next(names) for _ in range(3))
+        if root is None:
+            continue
+        head = Snapshot(
+            job=tree.job,
+            namespace=namespace,
+            java_class=_java_class(root, plan),
+            leader=_text(leader),
+            instances=tuple(instances),
+        )
+        head = (
+            _with_java_config(head, config) if head.java_class else _with_plan(head, config, plan)
+        )
+        total = _total(head) if shards else 0
+        heads.append((head, servers, len(orders), total))
+        paths += [*map(tree.server, servers), *map(tree.order, orders)]
+        for shard in range(total):
+            first = tree.cursor(shard, head.plan.generation) if head.plan else tree.mirror(shard)
+            paths += [first, tree.running(shard), tree.disabled(shard)]
+    rest = iter(client.get_many(paths))
+    return [
+        structs.replace(
+            head,
+            servers={ip: not nodes.is_disabled(next(rest)) for ip in servers},
+            orders=nodes.gather_orders([nodes.decode_order(next(rest)) for _ in range(orders)]),
+            shards=tuple(_shard(head.plan, shard, rest) for shard in range(total)),
+        )
+        for head, servers, orders, total in heads
+    ]
+
+
+def _java_class(root: Node, plan: Node | None) -> str | None:
+    ours = plan is not None or root.data in (nodes.MARKER, nodes.EXAMPLE_MARKER)
+    return None if ours else _text(root)
+
+
+def _with_java_config(head: Snapshot, node: Node | None) -> Snapshot:
+    """Java's workers accept config that ours would not, so nothing here is a problem."""
+    with suppress(ConfigError):
+        text = nodes.config_text(node)
+        head = structs.replace(head, keys=document.read_keys(text))
+        head = structs.replace(head, config=document.read_config(text))
+    return head
+
+
+def _with_plan(head: Snapshot, config: Node | None, stored_plan: Node | None) -> Snapshot:
+    plan = unreadable = rejected = None
+    try:
+        plan = nodes.decode_plan(stored_plan.data) if stored_plan else None
+    except nodes.Unreadable as error:
+        unreadable = str(error)
+    try:
+        text = nodes.config_text(config)
+        document.read_config(text)
+        # Only a leader can judge a strategy's name, and its verdict may be about older text.
+        judged = head.instances or (config and stored_plan and stored_plan.mzxid > config.mzxid)
+        if plan and plan.config != text and judged:
+            rejected = plan.rejected
+    except ConfigError as error:
+        rejected = str(error)
+    if rejected:
+        text = plan.config if plan else ""
+    head = structs.replace(head, plan=plan, unreadable=unreadable, rejected=rejected)
+    with suppress(ConfigError):
+        return structs.replace(
+            head, config=document.read_config(text), keys=document.read_keys(text)
+        )
+    return head
+
+
+def _total(head: Snapshot) -> int:
+    if head.plan:
+        return head.plan.total
+    total = typed_value("shardingTotalCount", head.keys.get("shardingTotalCount", ""))
+    return min(total, MAX_SHARDS) if isinstance(total, int) else 0
+
+
+def _shard(plan: Plan | None, shard: int, rest: Iterator[Node | None]) -> ShardView:
+    first, running, disabled = next(rest), next(rest), next(rest)
+    if plan is None:
+        owner, cursor = _text(first), None
+    else:
+        owner = plan.owner(shard) if shard < len(plan.owners) else None
+        cursor = nodes.cursor_or_none(first)
+    holder = None if running is None else _text(running) or owner or ""
+    return ShardView(owner, cursor, holder, disabled is not None)
+
+
+def _text(node: Node | None) -> str | None:
+    return (node.data.decode(errors="replace") or None) if node else None

@@ -1,0 +1,179 @@
+"""From a snapshot and a time to a job's status."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import cache, partial
+
+from elasticpy.core.config import JobConfig, parse_shard_parameters
+from elasticpy.core.cursor import Result, Run
+from elasticpy.core.durations import to_datetime
+from elasticpy.core.schedule import parse_schedule
+from elasticpy.core.timeline import Timeline
+from elasticpy.core.zones import parse_zone
+from elasticpy.errors import ConfigError
+from elasticpy.inspection.problems import OVERDUE_AFTER, find_problems
+from elasticpy.inspection.records import (
+    Finding,
+    JobStatus,
+    OpenRun,
+    PendingRequest,
+    SettledRun,
+    ShardState,
+    ShardStatus,
+    WorkerStatus,
+)
+from elasticpy.inspection.skew import find_skew
+from elasticpy.inspection.snapshot import ShardView, Snapshot
+from elasticpy.inspection.wording import command
+from elasticpy.registry.tree import server_of
+
+Local = Callable[[int], datetime]
+
+
+def job_status(job: Snapshot, now: int, patience: int = OVERDUE_AFTER) -> JobStatus:
+    local: Local = cache(partial(to_datetime, zone=parse_zone(job.zone)))
+    config = job.config
+    fires = next_fires(config, job.zone, now) if config else []
+    off = job.paused or job.all_servers_disabled
+    shards = tuple(_shards(job, local, fires[0] if fires and not off else None))
+    workers = tuple(_workers(job, shards))
+    return JobStatus(
+        job=job.job,
+        namespace=job.namespace,
+        read_at=local(now),
+        java_class=job.java_class,
+        description=job.keys.get("description", ""),
+        cron=job.keys.get("cron") or None,
+        every=config.every / 1000 if config and config.every else None,
+        timezone=job.zone,
+        strategy=job.keys.get("jobShardingStrategyType") or "AVG_ALLOCATION",
+        paused=job.paused,
+        total=len(shards),
+        leader=job.leader,
+        instances=job.instances,
+        servers=dict(job.servers),
+        next_fires=() if off else tuple(map(local, fires)),
+        problems=find_problems(job, now, patience),
+        notes=(*_notes(job, fires), *find_skew(shards, workers)),
+        requests=tuple(
+            PendingRequest(r.id, r.kind, local(r.fire), (*sorted(r.shards),) if r.shards else None)
+            for r in job.orders.requests
+        ),
+        workers=workers,
+        shards=shards,
+    )
+
+
+def next_fires(config: JobConfig, zone: str, after: int, count: int = 5) -> list[int]:
+    schedule = parse_schedule(config.cron, config.every, config.timezone or zone)
+    fires: list[int] = []
+    while len(fires) < count and (fire := schedule.after((fires or [after])[-1])) is not None:
+        fires.append(fire)
+    return fires
+
+
+def settled_run(result: Result, local: Local) -> SettledRun:
+    return SettledRun(
+        local(result.fire),
+        result.outcome,
+        result.instance,
+        local(result.ended),
+        result.duration / 1000,
+        result.attempt,
+        result.reason,
+        result.request,
+    )
+
+
+def _notes(job: Snapshot, fires: list[int]) -> Iterator[Finding]:
+    if job.java_class:
+        unzoned = "" if job.keys.get("timeZone") else " It names no zone, so UTC is assumed here."
+        yield Finding(
+            "java",
+            f"ElasticJob's Java workers run this job, and keep no record of runs.{unzoned}",
+            "Change its config and trigger it with ElasticJob's tools.",
+        )
+    if job.config and job.config.cron and not fires:
+        yield Finding(
+            "schedule_ended",
+            f"The cron {job.config.cron!r} has no fire left.",
+            f"Give it another with {command('config set', job.job, 'cron=...')}.",
+        )
+
+
+def _shards(job: Snapshot, local: Local, upcoming: int | None) -> Iterator[ShardStatus]:
+    live = set(job.instances)
+    timeline = Timeline(job.plan.segments) if job.plan and job.plan.segments else None
+    parameters = _parameters(job)
+    for shard, view in enumerate(job.shards):
+        cursor, fire = view.cursor, upcoming
+        if cursor and timeline and not job.paused:
+            fire = timeline.after(cursor.reached_fire)
+        results = [each for each in (cursor.last, cursor.last_request) if each] if cursor else []
+        last = max(results, key=lambda result: result.ended, default=None)
+        yield ShardStatus(
+            shard=shard,
+            owner=view.owner if view.owner in live else None,
+            running=view.running is not None,
+            paused=view.disabled,
+            state=_state(view, job.paused),
+            parameter=parameters.get(shard),
+            open_run=_open_run(cursor.open, local) if cursor and cursor.open else None,
+            last_run=settled_run(last, local) if last else None,
+            last_success=local(cursor.last_success) if cursor and cursor.last_success else None,
+            usual_duration=cursor.usual / 1000 if cursor and cursor.usual is not None else None,
+            next_fire=None if fire is None or view.disabled else local(fire),
+        )
+
+
+def _parameters(job: Snapshot) -> Mapping[int, str]:
+    text = job.plan.shard_parameters if job.plan else job.keys.get("shardingItemParameters", "")
+    try:
+        return parse_shard_parameters(text)
+    except ConfigError:
+        return {}
+
+
+def _state(view: ShardView, paused: bool) -> ShardState:
+    if view.running is not None:
+        return "running"
+    if run := view.cursor and view.cursor.open:
+        if run.state == "retry":
+            return "retrying"
+        return "handed_over" if run.state == "handed_over" else "interrupted"
+    return "paused" if view.disabled or paused else "idle"
+
+
+def _open_run(run: Run, local: Local) -> OpenRun:
+    retry_at = local(run.not_before) if run.state == "retry" else None
+    return OpenRun(
+        local(run.fire),
+        run.instance,
+        local(run.started),
+        run.attempt,
+        run.request,
+        retry_at,
+        run.reason,
+    )
+
+
+def _workers(job: Snapshot, shards: Sequence[ShardStatus]) -> Iterator[WorkerStatus]:
+    running = Counter(view.running for view in job.shards if view.running)
+    owned: dict[str, list[ShardStatus]] = {instance: [] for instance in job.instances}
+    for shard in shards:
+        if shard.owner:
+            owned[shard.owner].append(shard)
+    for instance, mine in owned.items():
+        ip = server_of(instance)
+        yield WorkerStatus(
+            instance,
+            ip,
+            "active" if job.servers.get(ip, True) else "disabled",
+            tuple(shard.shard for shard in mine),
+            running[instance],
+            round(sum(shard.usual_duration or 0 for shard in mine if not shard.paused), 3),
+        )
+    # Java's `running` nodes can outlive their worker, so they show no drain.
+    for instance in sorted(running.keys() - owned.keys()) if not job.java_class else ():
+        yield WorkerStatus(instance, server_of(instance), "draining", (), running[instance], 0)

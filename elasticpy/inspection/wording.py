@@ -1,0 +1,50 @@
+"""Shards, spans of time and commands, as people read them."""
+
+import shlex
+from collections.abc import Iterable
+
+from elasticpy.core.durations import to_datetime
+from elasticpy.core.zones import parse_zone
+
+
+def ranges(shards: Iterable[int], most: int = 8) -> str:
+    """Such as `0-3, 7`."""
+    spans: list[list[int]] = []
+    for shard in sorted(shards):
+        if spans and spans[-1][1] == shard - 1:
+            spans[-1][1] = shard
+        else:
+            spans.append([shard, shard])
+    shown = ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in spans[:most])
+    rest = sum(high - low + 1 for low, high in spans[most:])
+    return f"{shown} and {rest:,} more" if rest else shown
+
+
+def name_shards(shards: Iterable[int]) -> str:
+    numbers = list(shards)
+    return f"shard{'s' if len(numbers) > 1 else ''} {ranges(numbers)}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def span(seconds: float) -> str:
+    if seconds < 1:
+        return f"{max(seconds, 0) * 1000:.0f} ms"
+    if seconds < 10:
+        return f"{seconds:.1f} s"
+    for unit, size, limit in (("s", 1, 120), ("min", 60, 120), ("h", 3600, 48)):
+        if seconds < size * limit:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds / 86_400:.0f} days"
+
+
+def iso(instant: int, zone: str) -> str:
+    """What `--at` reads back exactly."""
+    precision = "milliseconds" if instant % 1000 else "seconds"
+    return to_datetime(instant, parse_zone(zone)).isoformat(timespec=precision)
+
+
+def command(verb: str, job: str, rest: str = "") -> str:
+    return f"`elasticpy {verb} {shlex.quote(job)}{rest and ' '}{rest}`"

@@ -1,0 +1,1 @@
+"""What operators do to a job. `elasticpy.admin` is the public front."""

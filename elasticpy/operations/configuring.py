@@ -1,0 +1,171 @@
+"""Reading and writing a job's config node, never over an edit that the writer has not seen."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
+
+from msgspec import Struct, structs
+
+from elasticpy.core import document
+from elasticpy.core.config import JobConfig, Keys, check_strategy
+from elasticpy.core.durations import to_datetime
+from elasticpy.core.strategies import BUILT_IN
+from elasticpy.core.zones import parse_zone
+from elasticpy.errors import ConfigError, ElasticpyError
+from elasticpy.inspection.snapshot import Snapshot
+from elasticpy.inspection.status import next_fires
+from elasticpy.operations.edits import completed
+from elasticpy.operations.site import Site, now
+from elasticpy.registry import tree as nodes
+from elasticpy.registry.port import Committed, Create, Node, Op, Set
+from elasticpy.registry.tree import JobTree
+
+_MISSING = -1
+_LEADER_PATIENCE = 2
+
+
+class ConcurrentEdit(ElasticpyError):
+    """The config has changed since the version that the edit was made from."""
+
+
+class StoredConfig(Struct, frozen=True):
+    job: str
+    text: str
+    """As stored, valid or not."""
+    version: int
+    error: str | None
+
+
+class Difference(Struct, frozen=True):
+    old: str | None
+    new: str | None
+
+
+class ConfigChange(Struct, frozen=True, kw_only=True):
+    job: str
+    text: str
+    version: int
+    """The node's version afterwards; for a preview, the version that it was made from."""
+    written: bool
+    changes: dict[str, Difference]
+    next_fires: tuple[datetime, ...]
+    notes: tuple[str, ...]
+
+
+def read_config(site: Site, job: str) -> StoredConfig:
+    node = site.client.get(site.tree(job).config)
+    if node is None:
+        return StoredConfig(job, "", _MISSING, "The config node is missing.")
+    error = site.read(job, shards=False).rejected
+    return StoredConfig(job, node.data.decode(errors="replace"), node.version, error)
+
+
+def change_config(
+    site: Site,
+    job: str,
+    edit: Callable[[str, Keys], str],
+    *,
+    version: int | None = None,
+    preview: bool = False,
+    strategies: Iterable[str] = (),
+) -> ConfigChange:
+    """`edit` is given the text to start from and the stored keys, and gives the new text."""
+    tree = site.tree(job)
+    for _ in range(50):
+        node = site.client.get(tree.config)
+        snapshot = site.read_ours(job, shards=False)
+        found = node.version if node else _MISSING
+        if version is not None and version != found:
+            raise ConcurrentEdit(
+                f"Someone changed the config of {job!r} meanwhile (version {version} is now "
+                f"{found}), so nothing was written. Read it again, and repeat your edit on that."
+            )
+        change = _draft(site, snapshot, node, edit, strategies)
+        if preview or (node and node.data == change.text.encode()):
+            return change
+        # Only a Set is told its zxid, so a missing node is created and then set.
+        ops: list[Op] = [] if node else [Create(tree.config)]
+        ops.append(Set(tree.config, change.text.encode(), max(found, 0)))
+        if isinstance(result := site.client.transact(ops), Committed):
+            notes = (*change.notes, *_aftermath(site, snapshot, result.zxid, bool(change.changes)))
+            return structs.replace(change, written=True, version=max(found, 0) + 1, notes=notes)
+    raise ConcurrentEdit(f"The config of {job!r} keeps changing. Stop what writes it, and retry.")
+
+
+def _draft(
+    site: Site,
+    job: Snapshot,
+    node: Node | None,
+    edit: Callable[[str, Keys], str],
+    strategies: Iterable[str],
+) -> ConfigChange:
+    stored: Keys | None = None
+    bases = []
+    with suppress(ConfigError):
+        stored = document.read_keys(text := nodes.config_text(node))
+        bases.append(text)
+    if stored is None or job.rejected:
+        bases.append(job.plan.config if job.plan else "")
+    old = job.keys if stored is None else stored
+    notes = []
+    for base in bases:
+        try:
+            text = completed(edit(base, old), job.job)
+            config = document.read_config(text)
+            if not job.config or config.strategy != job.config.strategy:
+                _check_strategy(site, job, config.strategy, strategies)
+            break
+        except ConfigError:
+            if base is bases[-1]:
+                raise
+    if base is bases[-1] and job.rejected and base:
+        notes.append("The stored config was not valid, and gives way to the last valid one.")
+    zone = config.timezone or job.zone
+    fires = [] if config.disabled else next_fires(config, zone, now())
+    changes = document.differences(old, document.read_keys(text))
+    return ConfigChange(
+        job=job.job,
+        text=text,
+        version=node.version if node else _MISSING,
+        written=False,
+        changes={key: Difference(*pair) for key, pair in changes.items()},
+        next_fires=tuple(to_datetime(fire, parse_zone(zone)) for fire in fires),
+        notes=(*notes, *_warnings(job.config, config, fires)),
+    )
+
+
+def _check_strategy(site: Site, job: Snapshot, name: str, extra: Iterable[str]) -> None:
+    if name in BUILT_IN:
+        return
+    from elasticpy.app import installed_strategies
+
+    tree = JobTree(site.namespace, job.job)
+    found = site.client.get_many([tree.instance(each) for each in job.instances])
+    live = [known for node in found if node for known in nodes.decode_labels(node.data).strategies]
+    check_strategy(name, {*BUILT_IN, *extra, *live, *installed_strategies()})
+
+
+def _warnings(old: JobConfig | None, new: JobConfig, fires: list[int]) -> Iterator[str]:
+    if new.cron and not fires and not new.disabled:
+        yield f"The cron {new.cron!r} has no fire left."
+    if old and (old.cron or old.every) and not (new.cron or new.every):
+        yield "With no schedule, the job runs only when triggered."
+    if new.overwrite and not new.disabled:
+        yield "The job has overwrite on: the next worker to start replaces this edit."
+
+
+def _aftermath(site: Site, job: Snapshot, zxid: int, changed: bool) -> Iterator[str]:
+    """Waits for the leader, so that the operator's next command meets the edit in force."""
+    if not job.instances:
+        yield "The job has no live instance. This takes effect when a worker starts."
+        return
+
+    def settled(node: Node) -> bool:
+        return node.mzxid > zxid and nodes.decode_plan(node.data).phase is None
+
+    site.await_plan(job.job, settled, _LEADER_PATIENCE if changed else 0)
+    after = site.read(job.job, shards=False)
+    if after.rejected:
+        yield f"The leader rejects it: {after.rejected}"
+    elif after.plan and after.config and after.plan.total != after.config.total:
+        yield "The total changes once the open runs have ended; `elasticpy status` shows which."

@@ -1,0 +1,161 @@
+"""Checks of the connection, the session timeout, the clocks, access rights and the tree."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal
+
+from msgspec import Struct
+
+from elasticpy.core.config import SKEW_TOLERANCE
+from elasticpy.errors import AccessDenied, RegistryUnavailable
+from elasticpy.inspection.problems import find_problems
+from elasticpy.inspection.snapshot import Snapshot, job_names, read_jobs
+from elasticpy.inspection.wording import command, count, name_shards, span
+from elasticpy.operations.site import Site, now
+from elasticpy.registry import tree as nodes
+from elasticpy.registry.address import Address
+from elasticpy.registry.client import Client
+from elasticpy.registry.port import Conflict, Create, Delete, Set
+
+_SHORTEST_SAFE_TIMEOUT = 4
+_DIGEST_FIX = "Give the workers' user:password in ELASTICPY_DIGEST or --digest-file."
+
+
+class Diagnosis(Struct, frozen=True):
+    check: Literal["connection", "timeout", "clock", "access", "tree"]
+    result: Literal["ok", "warning", "failed"]
+    message: str
+    fix: str = ""
+
+
+def diagnose(site: Site, address: Address) -> Iterator[Diagnosis]:
+    try:
+        session = site.client.session()
+        began = time.monotonic()
+        site.client.sync()
+        trip = span(time.monotonic() - began)
+        yield Diagnosis("connection", "ok", f"Reached {site.client.registry.name} in {trip}.")
+        yield _timeout(address.session_timeout, session.timeout)
+        jobs = read_jobs(site.client, site.namespace, job_names(site.client, site.namespace))
+        yield from _probe(site, jobs)
+        yield from _privacy(site, address, jobs)
+        yield from _tree(site, jobs)
+    except AccessDenied as error:
+        yield Diagnosis("access", "failed", str(error), _DIGEST_FIX)
+    except RegistryUnavailable as error:
+        cause, _, fix = str(error).rpartition(". ")
+        yield Diagnosis("connection", "failed", f"{cause}.", fix)
+
+
+def _timeout(asked: float, given: float) -> Diagnosis:
+    if abs(asked - given) > 0.01:
+        return Diagnosis(
+            "timeout",
+            "warning",
+            f"Asked for a session timeout of {asked:g} s, and negotiated {given:g} s.",
+            "Change --session-timeout, or minSessionTimeout and maxSessionTimeout in zoo.cfg.",
+        )
+    message = f"The negotiated session timeout is {given:g} s, as asked."
+    if given < _SHORTEST_SAFE_TIMEOUT:
+        fix = "An election in ZooKeeper would cancel open runs. Raise --session-timeout."
+        return Diagnosis("timeout", "warning", message, fix)
+    return Diagnosis("timeout", "ok", message)
+
+
+def _probe(site: Site, jobs: list[Snapshot]) -> Iterator[Diagnosis]:
+    """A node made and deleted in one transaction shows our rights and the registry's time."""
+    parents = [nodes.namespace_path(site.namespace), ""]
+    for parent in parents:
+        path = f"{parent}/doctor-{secrets.token_hex(4)}"
+        sent = now()
+        result = site.client.transact([Create(path), Set(path, b""), Delete(path)])
+        if not isinstance(result, Conflict):
+            break
+    else:
+        yield Diagnosis("access", "failed", "The chroot does not exist.", "Create its node.")
+        return
+    answered = now()
+    yield Diagnosis("access", "ok", f"May read, create, write and delete under {parent or '/'}.")
+    ahead = sent - result.time if result.time < sent else min(answered - result.time, 0)
+    yield judge_clock(ahead)
+    for job in jobs:
+        if early := [n for n, c in job.cursors() if c.reached_fire > result.time + SKEW_TOLERANCE]:
+            yield Diagnosis(
+                "clock",
+                "failed",
+                f"{job.job} has settled a fire that the registry's clock has not reached, on "
+                f"{name_shards(early)}. Nothing fires there until it does.",
+                "Run NTP on the workers and on the ZooKeeper servers.",
+            )
+
+
+def judge_clock(ahead: int) -> Diagnosis:
+    if abs(ahead) < 1000:
+        return Diagnosis("clock", "ok", "This machine's clock is within 1 s of the registry's.")
+    side = "ahead of" if ahead > 0 else "behind"
+    return Diagnosis(
+        "clock",
+        "failed" if abs(ahead) > SKEW_TOLERANCE else "warning",
+        f"This machine's clock is {span(abs(ahead) / 1000)} {side} the registry's.",
+        "Run NTP here and on the ZooKeeper servers.",
+    )
+
+
+def _privacy(site: Site, address: Address, jobs: list[Snapshot]) -> Iterator[Diagnosis]:
+    """A node keeps the rights that it was created with, so a digest added later guards little."""
+    if address.digest is None or address.embedded or not jobs:
+        return
+    exposed = []
+    with Client(replace(address, digest=None).open()) as anonymous:
+        for job in jobs:
+            try:
+                anonymous.get(nodes.JobTree(site.namespace, job.job).config)
+            except AccessDenied:
+                continue
+            exposed.append(job.job)
+    if exposed:
+        yield Diagnosis(
+            "access",
+            "warning",
+            f"{count(len(exposed), 'job')} can be read with no password, such as {exposed[0]}.",
+            f"In zkCli, after addauth: setAcl -R /{site.namespace} auth::cdrwa",
+        )
+
+
+def _tree(site: Site, jobs: list[Snapshot]) -> Iterator[Diagnosis]:
+    if not jobs:
+        message = f"The namespace {site.namespace!r} has no jobs."
+        yield Diagnosis("tree", "warning", message, "Check --namespace, or start a worker.")
+        return
+    folders = {
+        path: job.job
+        for job in jobs
+        if job.plan
+        for path in nodes.JobTree(site.namespace, job.job).folders()
+    }
+    found = [
+        Diagnosis(
+            "tree",
+            "failed",
+            f"{name}: the node {path} is missing.",
+            f"Restart one of its workers, or clear it with {command('remove', name)}.",
+        )
+        for (path, name), node in zip(
+            folders.items(), site.client.get_many([*folders]), strict=True
+        )
+        if node is None
+    ]
+    found += [
+        Diagnosis(
+            "tree",
+            "failed" if problem.kind in ("unreadable", "config_rejected") else "warning",
+            f"{job.job}: {problem.message}",
+            problem.fix,
+        )
+        for job in jobs
+        for problem in find_problems(job, now())
+    ]
+    message = f"The namespace {site.namespace!r} has {count(len(jobs), 'job')}, and no problem."
+    yield from found or [Diagnosis("tree", "ok", message)]

@@ -1,0 +1,95 @@
+"""Following a request until every shard has settled it."""
+
+import time
+from collections.abc import Callable
+from datetime import UTC
+from functools import partial
+
+from msgspec import Struct
+
+from elasticpy.core.durations import to_datetime
+from elasticpy.errors import ElasticpyError, RegistryUnavailable
+from elasticpy.inspection.records import SettledRun
+from elasticpy.inspection.status import settled_run
+from elasticpy.operations.firing import Submitted
+from elasticpy.operations.site import Site
+from elasticpy.registry import tree as nodes
+from elasticpy.registry.tree import JobTree
+
+_LONGEST_SILENCE = 30
+"""Seconds after which it reads again unprompted, to learn of a link that died without a sign."""
+
+
+class Progress(Struct, frozen=True, kw_only=True):
+    request: Submitted
+    finished: bool
+    succeeded: bool
+    """It has finished, and every shard succeeded."""
+    expected: int
+    results: dict[int, SettledRun]
+    instances: int
+    """How many are alive. With none, the request waits."""
+
+
+def follow(
+    site: Site,
+    request: Submitted,
+    timeout: float | None,
+    on_progress: Callable[[Progress], None] | None,
+) -> Progress:
+    began = heard = time.monotonic()
+    results: dict[int, SettledRun] = {}
+    last = None
+    while True:
+        mark = site.client.mark()
+        try:
+            progress = _read(site, request, results)
+        except RegistryUnavailable as error:
+            # The request outlives an election in the ensemble, and so should the wait for it.
+            if time.monotonic() - heard < min(_LONGEST_SILENCE, timeout or _LONGEST_SILENCE):
+                site.client.wait(mark, 1)
+                continue
+            raise RegistryUnavailable(f"{error} The request {request.id} stands.") from None
+        if on_progress and progress != last:
+            on_progress(progress)
+        last = progress
+        left = _LONGEST_SILENCE if timeout is None else began + timeout - time.monotonic()
+        if progress.finished or left <= 0:
+            return progress
+        site.client.wait(mark, min(left, _LONGEST_SILENCE))
+        heard = time.monotonic()
+
+
+def _read(site: Site, request: Submitted, results: dict[int, SettledRun]) -> Progress:
+    """Adds to `results`, so that each outcome is fetched once."""
+    client, tree = site.client, JobTree(site.namespace, request.job)
+    node = client.get(tree.fire(request.id), watch=True)
+    names = client.children(tree.fire(request.id), watch=True)
+    if node is None or names is None:
+        raise ElasticpyError(
+            f"The registry has no record of the request {request.id}: its job was removed, or "
+            "it finished over ten minutes ago. See `elasticpy history` for what ran."
+        )
+    fresh = [int(name) for name in names if name.isdecimal() and int(name) not in results]
+    local = partial(to_datetime, zone=request.fire_time.tzinfo or UTC)
+    plan, *found = client.get_many([tree.plan, *(tree.outcome(request.id, n) for n in fresh)])
+    for shard, outcome in zip(fresh, found, strict=True):
+        if outcome:
+            results[shard] = settled_run(nodes.decode_outcome(outcome.data).result, local)
+    instances = len(client.children(tree.instances, watch=True) or ())
+    total = nodes.decode_plan(plan.data).total if plan else 0
+    expected = total if request.shards is None else len(request.shards)
+    if finished := bool(nodes.decode_fire(node.data).finished):
+        expected = len(results) if request.shards is None else expected
+    elif not instances:
+        # Only a leader marks a request finished, and the last worker may have left.
+        finished = 0 < expected <= len(results)
+    good = sum(result.outcome == "succeeded" for result in results.values())
+    return Progress(
+        request=request,
+        finished=finished,
+        succeeded=finished and 0 < good == expected,
+        expected=expected,
+        results=dict(sorted(results.items())),
+        instances=instances,
+    )

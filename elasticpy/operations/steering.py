@@ -1,0 +1,143 @@
+"""Pausing, cancelling, shutting down and removing."""
+
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+
+from elasticpy.core.requests import Cancel
+from elasticpy.errors import ConfigError, ElasticpyError, did_you_mean
+from elasticpy.inspection.snapshot import Snapshot
+from elasticpy.inspection.wording import command
+from elasticpy.operations.configuring import change_config
+from elasticpy.operations.edits import with_changes
+from elasticpy.operations.site import Site, check_shards
+from elasticpy.registry import tree as nodes
+from elasticpy.registry.port import Conflict, Create, Delete, Op, Set, chunks
+from elasticpy.registry.tree import JobTree
+
+_SHARDS_PER_ORDER = 20_000
+
+
+class Switched(Struct, frozen=True):
+    changed: bool
+    """False if it already was so."""
+    notes: tuple[str, ...] = ()
+
+
+class Cancellation(Struct, frozen=True):
+    shards: tuple[int, ...]
+    """Those whose open run is told to end."""
+    requests: tuple[str, ...]
+    """Those that are dropped where they have not begun."""
+
+
+def switch(
+    site: Site, job: str, shards: Iterable[int] | None, server: str | None, *, off: bool
+) -> Switched:
+    if shards is not None and server is not None:
+        raise ConfigError("Both shards and a server are named. Give one, in two commands.")
+    snapshot, tree = site.read(job), JobTree(site.namespace, job)
+    if server is not None:
+        _check_choice(job, "server", server, snapshot.servers)
+        changed = snapshot.servers[server] == off
+        _force(site, [Set(tree.server(server), nodes.DISABLED if off else nodes.ENABLED)], job)
+        return Switched(changed)
+    if (chosen := check_shards(snapshot, shards)) is not None:
+        paths = [tree.disabled(n) for n in sorted(chosen) if snapshot.shards[n].disabled != off]
+        _force(site, [Create(path) if off else Delete(path) for path in paths], job)
+        return Switched(bool(paths))
+    change = change_config(site, job, lambda base, _: with_changes(base, {"disabled": off}))
+    notes = (*change.notes, *(() if off else _still_off(snapshot)))
+    return Switched(snapshot.paused != off, notes)
+
+
+def _still_off(job: Snapshot) -> Iterator[str]:
+    for ip in (ip for ip, enabled in job.servers.items() if not enabled):
+        yield f"The server {ip} stays disabled: {command('resume', job.job, f'--server {ip}')}."
+    if paused := [n for n, view in enumerate(job.shards) if view.disabled]:
+        yield f"Paused shards stay so: {command('resume', job.job, f'--shard {paused[0]}')}."
+
+
+def cancel(
+    site: Site, job: str, shards: Iterable[int] | None, request: str | None, preview: bool
+) -> Cancellation:
+    snapshot = site.read_ours(job)
+    chosen = check_shards(snapshot, shards)
+    cursors = [(n, cursor) for n, cursor in snapshot.cursors() if chosen is None or n in chosen]
+    if request is not None:
+        _check_choice(job, "unfinished request", request, [r.id for r in snapshot.orders.requests])
+    runs = {n: c.open.key for n, c in cursors if c.open and request in (None, c.open.request)}
+    fires: dict[str, set[int]] = {}
+    for each in snapshot.orders.requests:
+        waiting = {n for n, c in cursors if each.concerns(n) and each.position > c.reached_request}
+        if waiting and request in (None, each.id):
+            fires[each.id] = waiting
+    result = Cancellation(tuple(runs), tuple(fires))
+    # Open runs come last, or the request that waits behind one could start before its order.
+    for shard, key in runs.items():
+        fires[key] = fires.pop(key, set())
+        fires[key].add(shard)
+    tree = JobTree(site.namespace, job)
+    for order in () if preview else _orders(fires):
+        _force(site, [Create(tree.order(order.id), nodes.encode(order))], job)
+    return result
+
+
+def _orders(fires: dict[str, set[int]]) -> Iterator[Cancel]:
+    """Each small enough for one request to the registry."""
+    part: dict[str, frozenset[int]] = {}
+    size = 0
+    for number, (key, shards) in enumerate(fires.items(), 1):
+        part[key] = frozenset(shards)
+        size += len(shards) + 4
+        if size >= _SHARDS_PER_ORDER or number == len(fires):
+            yield Cancel(secrets.token_hex(6), part)
+            part, size = {}, 0
+
+
+def shutdown(
+    site: Site, job: str, server: str | None, instance: str | None, preview: bool
+) -> tuple[str, ...]:
+    tree = site.tree(job)
+    live = site.client.children(tree.instances) or []
+    if server is not None:
+        _check_choice(job, "live server", server, {nodes.server_of(each) for each in live})
+        live = [each for each in live if nodes.server_of(each) == server]
+    if instance is not None:
+        _check_choice(job, "live instance", instance, live)
+        live = [instance]
+    if not preview:
+        _force(site, [Delete(tree.instance(each)) for each in live], job)
+    return tuple(live)
+
+
+def remove(site: Site, job: str) -> None:
+    snapshot = site.read(job, shards=False)
+    if snapshot.java_class and snapshot.instances:
+        raise ElasticpyError(
+            f"Java workers still run {job!r} ({', '.join(snapshot.instances[:3])}). "
+            f"Stop them first, or use {command('shutdown', job)}."
+        )
+    # First, since a leader that is still at work would restore what we delete.
+    shutdown(site, job, None, None, preview=False)
+    site.client.delete_tree(JobTree(site.namespace, job).root)
+
+
+def _check_choice(job: str, what: str, name: str, known: Iterable[str]) -> None:
+    if name not in (names := sorted(known)):
+        raise ConfigError(
+            f"The job {job!r} has no {what} {name!r}.{did_you_mean(name, names)} "
+            f"It has: {', '.join(names[:20]) or 'none'}."
+        )
+
+
+def _force(site: Site, ops: Sequence[Op], job: str) -> None:
+    """Applies the operations, but for those whose effect someone else has just brought about."""
+    for part in map(list, chunks(ops, 200)):
+        while part and isinstance(result := site.client.transact(part), Conflict):
+            op = part.pop(result.index)
+            if result.kind != ("missing" if isinstance(op, Delete) else "exists"):
+                raise ElasticpyError(
+                    f"{op.path} changed meanwhile. See {command('status', job)}, and retry."
+                )
