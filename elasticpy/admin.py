@@ -10,10 +10,11 @@ from elasticpy.inspection.problems import OVERDUE_AFTER
 from elasticpy.inspection.records import JobStatus
 from elasticpy.inspection.snapshot import UnknownJob, job_names, read_jobs
 from elasticpy.inspection.status import job_status
+from elasticpy.inspection.wording import Moment
 from elasticpy.operations import configuring, edits, firing, steering
 from elasticpy.operations.configuring import ConcurrentEdit, ConfigChange, StoredConfig
 from elasticpy.operations.doctor import Diagnosis, diagnose
-from elasticpy.operations.firing import Moment, Submitted
+from elasticpy.operations.firing import Submitted
 from elasticpy.operations.following import Progress, follow
 from elasticpy.operations.site import Site, now
 from elasticpy.operations.steering import Cancellation, Switched

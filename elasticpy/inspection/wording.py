@@ -1,10 +1,15 @@
-"""Shards, spans of time and commands, as people read them."""
+"""Shards, times and commands, as people read and write them."""
 
 import shlex
 from collections.abc import Iterable
+from datetime import datetime
 
-from elasticpy.core.durations import to_datetime
+from elasticpy.core.durations import to_datetime, to_instant
 from elasticpy.core.zones import parse_zone
+from elasticpy.errors import ConfigError
+
+Moment = datetime | str
+"""A datetime or ISO 8601 text. One with no offset is in the job's zone."""
 
 
 def ranges(shards: Iterable[int], most: int = 8) -> str:
@@ -44,6 +49,19 @@ def iso(instant: int, zone: str) -> str:
     """What `--at` reads back exactly."""
     precision = "milliseconds" if instant % 1000 else "seconds"
     return to_datetime(instant, parse_zone(zone)).isoformat(timespec=precision)
+
+
+def parse_moment(moment: Moment, zone: str) -> int:
+    try:
+        parsed = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+        if 1970 <= parsed.year <= 9000:
+            return to_instant(parsed if parsed.tzinfo else parsed.replace(tzinfo=parse_zone(zone)))
+    except (ValueError, AttributeError):
+        pass
+    raise ConfigError(
+        f"{moment!r} is not a time from 1970 to 9000 in ISO 8601. "
+        "Write it as 2030-01-31T10:00, or with an offset, as 2030-01-31T10:00+08:00."
+    )
 
 
 def command(verb: str, job: str, rest: str = "") -> str:

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from elasticpy.core.cursor import Cursor
-from elasticpy.core.durations import to_datetime, to_instant
+from elasticpy.core.durations import to_datetime
 from elasticpy.core.plan import Plan
 from elasticpy.core.requests import Request
 from elasticpy.core.schedule import parse_schedule
@@ -16,14 +16,12 @@ from elasticpy.core.timeline import Timeline
 from elasticpy.core.zones import parse_zone
 from elasticpy.errors import ConfigError, ElasticpyError, RegistryUnavailable
 from elasticpy.inspection.snapshot import Snapshot
-from elasticpy.inspection.wording import command, iso, name_shards
+from elasticpy.inspection.wording import Moment, command, iso, name_shards, parse_moment
 from elasticpy.operations.site import Site, check_shards, now
 from elasticpy.registry import tree as nodes
 from elasticpy.registry.port import Conflict
 from elasticpy.registry.tree import JobTree
 
-Moment = datetime | str
-"""A datetime or ISO 8601 text. One with no offset is in the job's zone."""
 Kind = Literal["trigger", "backfill", "rerun"]
 
 MAX_BACKFILL = 1000
@@ -42,19 +40,6 @@ class Submitted(Struct, frozen=True):
     fire_time: datetime
     shards: tuple[int, ...] | None
     """None stands for all."""
-
-
-def parse_moment(moment: Moment, zone: str) -> int:
-    try:
-        parsed = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
-        if 1970 <= parsed.year <= 9000:
-            return to_instant(parsed if parsed.tzinfo else parsed.replace(tzinfo=parse_zone(zone)))
-    except (ValueError, AttributeError):
-        pass
-    raise ConfigError(
-        f"{moment!r} is not a time from 1970 to 9000 in ISO 8601. "
-        "Write it as 2030-01-31T10:00, or with an offset, as 2030-01-31T10:00+08:00."
-    )
 
 
 def trigger(

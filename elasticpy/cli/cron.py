@@ -1,0 +1,68 @@
+"""`elasticpy cron`"""
+
+import click
+
+from elasticpy.cli.layout import columns, line, show
+from elasticpy.cli.options import json_option
+from elasticpy.cli.text import notice, print_json
+from elasticpy.core.durations import to_datetime
+from elasticpy.core.schedule import parse_schedule
+from elasticpy.core.zones import parse_zone
+from elasticpy.errors import ConfigError
+from elasticpy.inspection.wording import iso, parse_moment, span
+from elasticpy.operations.site import now
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  elasticpy cron '0/5 * * * * ?'
+  elasticpy cron '0 0 10 ? * MON-FRI' --timezone Asia/Shanghai --count 3
+  elasticpy cron '30 2 * * *' --timezone Europe/Berlin --after 2030-03-30"""
+)
+@click.argument("expression", metavar="EXPR")
+@click.argument("surplus", nargs=-1, metavar="")
+@click.option("--timezone", metavar="ZONE", help="IANA, or GMT+08:00.  [default: this machine's]")
+@click.option("--after", metavar="ISO", help="With no offset, it is in the zone.  [default: now]")
+@click.option("--count", type=click.IntRange(1, 10_000), default=5, metavar="N", show_default=True)
+@json_option
+def command(
+    expression: str,
+    surplus: tuple[str, ...],
+    timezone: str | None,
+    after: str | None,
+    count: int,
+    as_json: bool,
+) -> None:
+    """List the next fires of a cron: Unix with five fields, Quartz with six or seven."""
+    if surplus:
+        raise ConfigError("The shell split the expression. Put it in quotes: '0/5 * * * * ?'.")
+    zone = _local_zone() if timezone is None else timezone
+    schedule = parse_schedule(expression, None, zone)
+    instants = [now() if after is None else parse_moment(after, zone)]
+    while len(instants) <= count and (fire := schedule.after(instants[-1])) is not None:
+        instants.append(fire)
+    fires = instants[1:]
+    if as_json:
+        print_json([iso(fire, zone) for fire in fires])
+    elif fires:
+        rows = [
+            (
+                f"{to_datetime(fire, parse_zone(zone)):%a}",
+                iso(fire, zone),
+                (f"+{span((fire - previous) / 1000)}", "dim"),
+            )
+            for previous, fire in zip(instants, fires, strict=False)
+        ]
+        show([line((f"In {zone}:", "dim")), *columns(("", "", ""), rows)])
+    if len(fires) < count:
+        notice(f"The schedule has no fire left{' after these' if fires else ''}.")
+
+
+def _local_zone() -> str:
+    import tzlocal
+
+    try:
+        return tzlocal.get_localzone_name() or "UTC"
+    except (LookupError, ValueError, OSError):
+        raise ConfigError("This machine's time zone has no name. Give --timezone.") from None

@@ -1,0 +1,223 @@
+"""`elasticpy trigger`, `rerun` and `backfill`"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from elasticpy.admin import Admin
+from elasticpy.cli.arguments import (
+    confirm,
+    job_argument,
+    on_terminal,
+    own_option,
+    shard_option,
+    yes_option,
+)
+from elasticpy.cli.options import RegistryOptions, json_option, registry_options
+from elasticpy.cli.text import notice, print_json, say
+from elasticpy.core.durations import parse_duration
+from elasticpy.errors import ConfigError, ElasticpyError
+from elasticpy.inspection.wording import command, count, name_shards, span
+from elasticpy.operations.firing import Submitted
+from elasticpy.operations.following import Progress
+
+_MOST_LINES = 20
+_PARAMETER_HELP = "Stands in for the job's parameter."
+
+
+def _wait_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    for option in (
+        registry_options,
+        json_option,
+        click.option("--wait-timeout", metavar="DURATION", help="Stop waiting then, and exit 1."),
+        click.option("--wait", is_flag=True, help="Show progress; exit 0 only if all succeed."),
+    ):
+        function = option(function)
+    return function
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  elasticpy trigger closeUnpaid --wait
+  elasticpy trigger sendOrders --shard 2 --at 2030-01-31T10:00 --parameter dry"""
+)
+@job_argument()
+@own_option("trigger", "--parameter", metavar="TEXT", help=_PARAMETER_HELP)
+@shard_option("trigger")
+@own_option("trigger", "--at", metavar="ISO", help="The fire time that the handler sees.")
+@_wait_options
+def trigger(
+    job: str, parameter: str | None, shards: tuple[int, ...] | None, at: str | None, **rest: Any
+) -> None:
+    """Run a job now, even a paused one. A shard that is busy runs it afterwards."""
+    _request(
+        job, lambda admin: admin.trigger(job, parameter=parameter, shards=shards, at=at), **rest
+    )
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  elasticpy rerun sendOrders --wait
+  elasticpy rerun sendOrders --at 2030-01-31T10:00 --shard 2"""
+)
+@job_argument()
+@own_option("rerun", "--at", metavar="ISO", help="Which fire.  [default: the latest]")
+@shard_option("rerun")
+@_wait_options
+def rerun(job: str, at: str | None, shards: tuple[int, ...] | None, **rest: Any) -> None:
+    """Run a scheduled fire again on the shards where it did not succeed.
+
+    The run keeps its id, fire time and checkpoint, and its success counts as that run's.
+    """
+    _request(job, lambda admin: admin.rerun(job, at=at, shards=shards), **rest)
+
+
+@click.command(
+    epilog="""\b
+Example:
+  elasticpy backfill sendOrders --from 2030-01-01 --to 2030-01-31T23:59 --wait"""
+)
+@job_argument()
+@own_option("backfill", "--from", "start", metavar="ISO", required=True, help="The range's start.")
+@own_option("backfill", "--to", "end", metavar="ISO", required=True, help="Its end, included.")
+@own_option("backfill", "--parameter", metavar="TEXT", help=_PARAMETER_HELP)
+@shard_option("backfill")
+@click.option("--dry-run", is_flag=True, help="List the fires, but not run them.")
+@yes_option
+@_wait_options
+def backfill(job: str, start: str, end: str, dry_run: bool, yes: bool, **rest: Any) -> None:
+    """Run each past fire of the schedule in a range, oldest first, whether or not it ran before."""
+    choice = {"parameter": rest.pop("parameter"), "shards": rest.pop("shards")}
+    if dry_run:
+        with rest["registry"].admin() as admin:
+            fires = admin.backfill(job, start, end, preview=True, **choice)
+        if rest["as_json"]:
+            print_json(fires)
+        else:
+            click.echo("\n".join(map(_when, fires)))
+        return
+
+    def submit(admin: Admin) -> list[Submitted]:
+        last = end
+        if on_terminal() and not yes:
+            fires = admin.backfill(job, start, end, preview=True, **choice)
+            confirm(f"Run {_describe(fires)}?")
+            last = fires[-1].fire_time.isoformat()
+        return admin.backfill(job, start, last, **choice)
+
+    _request(job, submit, **rest)
+
+
+def _request(
+    job: str,
+    submit: Callable[[Admin], Submitted | list[Submitted]],
+    wait: bool,
+    wait_timeout: str | None,
+    as_json: bool,
+    registry: RegistryOptions,
+) -> None:
+    limit = None if wait_timeout is None else parse_duration(wait_timeout, "--wait-timeout") / 1000
+    if limit is not None and not wait:
+        raise ConfigError("--wait-timeout is for --wait. Give both, or neither.")
+    with registry.admin() as admin:
+        idle = not admin.status(job).instances
+        if idle and wait and limit is None:
+            raise ElasticpyError(
+                f"The job {job!r} has no live instance, so nothing was requested. Start a worker, "
+                "or leave out --wait to queue the request for one."
+            )
+        made = submit(admin)
+        requests = made if isinstance(made, list) else [made]
+        named = "" if requests[1:] else f" (request {requests[0].id})"
+        (notice if as_json else say)(f"Requested {_describe(requests)}{named}.")
+        if idle:
+            notice(f"No live instance: it waits for a worker. {command('cancel', job)} drops it.")
+        outcomes = list(_wait_for(admin, requests, limit)) if wait else []
+    if as_json:
+        shown = outcomes or requests
+        print_json(shown if isinstance(made, list) else shown[0])
+    if wait:
+        _conclude(job, outcomes, quiet=as_json)
+
+
+def _wait_for(admin: Admin, requests: list[Submitted], limit: float | None) -> Iterator[Progress]:
+    began = time.monotonic()
+    for number, request in enumerate(requests, 1):
+        left = None if limit is None else max(began + limit - time.monotonic(), 0)
+        label = f"{_when(request)} ({number}/{len(requests)})" if requests[1:] else ""
+        with _progress(request, label) as on_progress:
+            outcome = admin.wait(request, timeout=left, on_progress=on_progress)
+        yield outcome
+
+
+@contextmanager
+def _progress(request: Submitted, label: str) -> Iterator[Callable[[Progress], None]]:
+    """A line for each shard, or for each tenth of many; and on a terminal a spinner."""
+    from rich.console import Console
+    from rich.text import Text
+
+    seen: set[int] = set()
+    alive, failures = True, 0
+
+    def report(progress: Progress) -> None:
+        nonlocal alive, failures
+        total, before = max(progress.expected, 1), len(seen)
+        for shard in sorted(progress.results.keys() - seen):
+            seen.add(shard)
+            run = progress.results[shard]
+            failures += (bad := run.outcome != "succeeded")
+            if (total <= _MOST_LINES and not label) or (bad and failures <= _MOST_LINES):
+                took = f" in {span(run.duration)}" if run.attempt else ""
+                reason = f": {run.reason}" if bad and run.reason else ""
+                notice(f"  shard {shard} {run.outcome}{took} on {run.instance}{reason}")
+        tally = (
+            f"{label or 'Waiting'}: {len(seen):,} of {count(progress.expected, 'shard')} settled"
+        )
+        tenth = total > _MOST_LINES and 10 * len(seen) // total > 10 * before // total
+        if progress.finished if label else tenth:
+            notice(f"  {tally}")
+        if alive and not progress.instances and not progress.finished:
+            notice("  No live instance is left. Waiting for one.")
+        alive = bool(progress.instances)
+        spinner.update(Text(tally))
+
+    with Console(stderr=True).status("Waiting") as spinner:
+        try:
+            yield report
+        except KeyboardInterrupt:
+            notice(f"Stopped waiting, but it goes on. {command('cancel', request.job)} ends it.")
+            raise
+
+
+def _conclude(job: str, outcomes: list[Progress], quiet: bool) -> None:
+    tally = Counter(run.outcome for each in outcomes for run in each.results.values())
+    summary = ", ".join(f"{number:,} {outcome}" for outcome, number in tally.most_common())
+    if not all(each.finished for each in outcomes):
+        raise ElasticpyError(
+            f"Not finished within --wait-timeout ({summary or 'nothing settled'}). "
+            f"It goes on, unless you run {command('cancel', job)}."
+        )
+    if not all(each.succeeded for each in outcomes):
+        raise ElasticpyError(f"Not every run succeeded: {summary or 'none ran'}.")
+    if not quiet:
+        say(f"{count(tally.total(), 'run')} succeeded.")
+
+
+def _describe(requests: Sequence[Submitted]) -> str:
+    first, last = requests[0], requests[-1]
+    shards = "all shards" if first.shards is None else name_shards(first.shards)
+    if len(requests) > 1:
+        return (
+            f"{len(requests):,} fires of {first.job}, {_when(first)} to {_when(last)}, on {shards}"
+        )
+    return f"a {first.kind} of {first.job} for {_when(first)}, on {shards}"
+
+
+def _when(request: Submitted) -> str:
+    return request.fire_time.isoformat(timespec="seconds")

@@ -1,0 +1,191 @@
+"""How `status` lays out a namespace and a job."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from rich.text import Text
+
+from elasticpy.cli.layout import Cell, columns, line, marked
+from elasticpy.core.durations import format_duration
+from elasticpy.inspection.records import JobStatus, SettledRun, ShardStatus
+from elasticpy.inspection.wording import count, ranges, span
+
+_MOST_SHARDS = 50
+_MOST_REQUESTS = 5
+_DETAILED_JOBS = 5
+_OUTCOME_STYLES = {"succeeded": "green", "failed": "red", "lost": "red", "skipped": "yellow"}
+_NONE = ("-", "dim")
+
+
+def namespace_view(namespace: str, jobs: Sequence[JobStatus], every_row: bool) -> Iterator[Text]:
+    if not jobs:
+        yield line(
+            f"The namespace {namespace!r} has no jobs. Start a worker, or check --namespace."
+        )
+    elif len(jobs) <= _DETAILED_JOBS or every_row:
+        if len(jobs) > 1:
+            yield from [*_overview(jobs), line()]
+        for index, job in enumerate(jobs):
+            yield from [line()] if index else []
+            yield from job_view(job, every_row)
+    else:
+        yield from [*_overview(jobs), line()]
+        for job in jobs:
+            for problem in job.problems:
+                yield from marked(("✗", "red"), f"{job.job}: {problem.message}", problem.fix)
+        troubled = sum(bool(job.problems) for job in jobs)
+        summary = f"{count(len(jobs), 'job')}, {troubled:,} with problems."
+        yield line(summary, (" `elasticpy status JOB` shows one job's shards.", "dim"))
+
+
+def _overview(jobs: Sequence[JobStatus]) -> list[Text]:
+    titles = ("job", "health", "schedule", "shards", "instances", "leader", "next fire")
+    return columns(
+        titles,
+        (
+            (
+                (job.job, "bold"),
+                _health(job),
+                _schedule(job),
+                f"{job.total:,}",
+                str(len(job.instances)),
+                job.leader or _NONE,
+                _relative(job.next_fires[0], job.read_at) if job.next_fires else _NONE,
+            )
+            for job in jobs
+        ),
+    )
+
+
+def job_view(job: JobStatus, every_row: bool) -> Iterator[Text]:
+    yield line(
+        (job.job, "bold"), "  ", _health(job), (f"  {job.description[:200]}".rstrip(), "dim")
+    )
+    fire = job.next_fires[0] if job.next_fires else None
+    facts = {
+        "schedule": f"{_schedule(job)}  ({job.timezone})",
+        "next fire": fire and f"{fire:%Y-%m-%d %H:%M:%S}  ({_relative(fire, job.read_at)})",
+        "shards": f"{job.total:,}, by {job.strategy}",
+        "leader": job.leader or "none",
+        "java class": job.java_class,
+    }
+    yield from columns(("", ""), (((f"  {k}", "dim"), v) for k, v in facts.items() if v))
+    findings = [(("✗", "red"), each) for each in job.problems]
+    findings += [(("!", "yellow"), each) for each in job.notes]
+    sections = (
+        [text for mark, each in findings for text in marked(mark, each.message, each.fix)],
+        _workers(job),
+        _shards(job, every_row),
+        _requests(job, every_row),
+    )
+    for section in filter(None, sections):
+        yield from [line(), *section]
+
+
+def _workers(job: JobStatus) -> list[Text]:
+    most = max((worker.load for worker in job.workers), default=0)
+    rows = []
+    for worker in job.workers:
+        role = "leader" if worker.instance == job.leader else ""
+        state = "" if worker.state == "active" else worker.state
+        bar = "▇" * round(10 * worker.load / most) if most and len(job.workers) > 1 else ""
+        rows.append(
+            (
+                worker.instance,
+                (", ".join(filter(None, (role, state))), "yellow" if state else "cyan"),
+                ranges(worker.shards, 4) or _NONE,
+                str(worker.running),
+                span(worker.load) if worker.load else "",
+                (bar, "blue"),
+            )
+        )
+    return columns(("instance", "role", "shards", "running", "load", ""), rows)
+
+
+def _shards(job: JobStatus, every_row: bool) -> list[Text]:
+    shown: Sequence[ShardStatus] = job.shards
+    if not every_row and len(shown) > _MOST_SHARDS:
+        troubled = {shard for problem in job.problems for shard in problem.shards}
+        ranked = sorted(
+            shown,
+            key=lambda s: (s.shard not in troubled, s.state == "idle", -(s.usual_duration or 0)),
+        )
+        shown = sorted(ranked[: _MOST_SHARDS // 2], key=lambda each: each.shard)
+    now = job.read_at
+    rows = [
+        (
+            str(each.shard),
+            each.owner or ("none", "red"),
+            _state(each, now),
+            _last_run(each.last_run, now) if each.last_run else "",
+            span(each.last_run.duration) if each.last_run and each.last_run.attempt else "",
+            "" if each.usual_duration is None else span(each.usual_duration),
+            _next_fire(each, now),
+            (each.parameter or "")[:60],
+        )
+        for each in shown
+    ]
+    titles = ("shard", "owner", "state", "last run", "took", "usual", "next fire", "parameter")
+    lines = columns(titles, rows)
+    if len(shown) < len(job.shards):
+        states = Counter(each.state for each in job.shards).most_common()
+        tally = ", ".join(f"{number:,} {state.replace('_', ' ')}" for state, number in states)
+        note = f"{len(shown)} of {job.total:,} shards ({tally}), the worst ones. --all lists all."
+        lines.append(line((note, "dim")))
+    return lines
+
+
+def _requests(job: JobStatus, every_row: bool) -> list[Text]:
+    shown = job.requests if every_row else job.requests[:_MOST_REQUESTS]
+    lines = columns(
+        ("request", "kind", "fire time", "shards"),
+        (
+            (r.id, r.kind, f"{r.fire_time:%Y-%m-%d %H:%M:%S}", ranges(r.shards or ()) or "all")
+            for r in shown
+        ),
+    )
+    if hidden := len(job.requests) - len(shown):
+        lines.append(line((f"and {hidden:,} more. --all lists all.", "dim")))
+    return lines
+
+
+def _health(job: JobStatus) -> Cell:
+    paused = "paused, " if job.paused else ""
+    if job.problems:
+        return paused + count(len(job.problems), "problem"), "bold red"
+    return ("paused", "yellow") if job.paused else ("ok", "green")
+
+
+def _schedule(job: JobStatus) -> str:
+    return job.cron or (
+        f"every {format_duration(round(job.every * 1000))}" if job.every else "none"
+    )
+
+
+def _state(shard: ShardStatus, now: datetime) -> Cell:
+    run = shard.open_run
+    if shard.state == "running" and run:
+        attempt = f", attempt {run.attempt}" if run.attempt > 1 else ""
+        return f"running {span(now.timestamp() - run.started.timestamp())}{attempt}", "cyan"
+    if shard.state == "retrying" and run and run.retry_at:
+        return f"retry {_relative(run.retry_at, now)}", "yellow"
+    style = {"idle": "dim", "running": "cyan"}.get(shard.state, "yellow")
+    return shard.state.replace("_", " "), style
+
+
+def _last_run(run: SettledRun, now: datetime) -> Cell:
+    ago = span(now.timestamp() - run.ended.timestamp())
+    return f"{run.outcome} {ago} ago", _OUTCOME_STYLES[run.outcome]
+
+
+def _next_fire(shard: ShardStatus, now: datetime) -> Cell:
+    if (fire := shard.next_fire) is None:
+        return ""
+    text = f"{fire:%H:%M:%S}" if fire.date() == now.date() else f"{fire:%Y-%m-%d %H:%M}"
+    return (f"{text} due", "yellow") if fire.timestamp() < now.timestamp() - 1 else text
+
+
+def _relative(moment: datetime, now: datetime) -> str:
+    seconds = moment.timestamp() - now.timestamp()
+    return f"in {span(seconds)}" if seconds > 0 else "due"
