@@ -19,6 +19,8 @@ class Entry:
     """It was a list, and `text` has its items with commas between."""
     flaw: str | None = None
     """Why `text` cannot be used. That matters only in the keys that we read."""
+    remark: str | None = None
+    """Why `text` may not be what was meant."""
 
     @property
     def name(self) -> str:

@@ -24,6 +24,10 @@ from elasticpy.errors import ConfigError
 _UNSTORED = ("jobBootstrapBeanName", "jobName")
 _OBEYED_ONLY_IN_A_FILE = ("jobErrorHandlerType", "jobListenerTypes")
 _FREE_TEXT = ("jobParameter", "description", "props.http.data", "props.email.password")
+_COMMAND_TRAPS = (
+    (r"\s(\||&&|2?>)|\$[\w(]", "The command has no shell to read its |, >, && or $. Use sh -c."),
+    ("[\u2018\u2019\u201c\u201d]", "The command has curly quotes, which group no words."),
+)
 CREDENTIALS = re.compile(r"://[^/\s]*:[^/\s]*@|(?i:password|pwd|secret|token)=")
 
 
@@ -73,9 +77,16 @@ def read_job(
     _validate(job)
     idle = notices(values)
     said = [job.say(key, idle[key]) for key in idle if key not in _OBEYED_ONLY_IN_A_FILE]
+    said += _about_command(job)
     if "shardingTotalCount" not in keys:
         said.append(job.say("", "shardingTotalCount is not given: it is 1, or as --app has it."))
     return job, said
+
+
+def _about_command(job: FileJob) -> list[str]:
+    key = "props.script.command.line"
+    unquoted = re.sub(r"\"[^\"]*\"|'[^']*'", "", job.local.get(key, ""))
+    return [job.say(key, remark) for sign, remark in _COMMAND_TRAPS if re.search(sign, unquoted)]
 
 
 def _stays_local(key: str, text: str) -> bool:

@@ -61,6 +61,7 @@ def load_file(path: str | os.PathLike[str], profiles: Sequence[str] | None = Non
     notices += [
         f"{entry.where}: {_UNUSED[key]}" for key, entry in entries.items() if key in _UNUSED
     ]
+    notices += [f"{entry.where}: {entry.remark}" for entry in entries.values() if entry.remark]
     notices += _about_other_sections(everything)
     placeholders = Placeholders(everything, os.environ)
 

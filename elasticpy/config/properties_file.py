@@ -25,6 +25,10 @@ def read_properties(text: str, file: str) -> list[Document]:
         entry = Entry(split_key(_unescape(key)), _unescape(value), f"{file}, line {number}")
         if "u" in _ESCAPE.findall(value):
             entry = replace(entry, flaw=r"has \u without four hex digits. Double the backslash.")
+        if re.fullmatch(r"\"[^\"]*\"|'[^']*'", value):
+            entry = replace(entry, remark="The quotes are part of the value, as they are in Java.")
+        elif " #" in value:
+            entry = replace(entry, remark="The '#' starts no comment here, as it does not in Java.")
         if indexed := _INDEXED.fullmatch(_unescape(key)):
             entry = replace(entry, path=split_key(indexed[1]), listed=True)
             place, items = lists.setdefault(indexed[1], (len(document), {}))

@@ -13,7 +13,9 @@ _TAG = "tag:yaml.org,2002:"
 _MAX_NODES = 300_000
 # Maven fills these in when it builds the jar. Until then they are not valid YAML.
 _MAVEN = re.compile(r"(?m)^([ -]*[\w.-]+: +)(@[\w.-]+@[\w.@/-]*)")
+_PASTED_SPACE = re.compile(r"(?m)^([ -]*[\w.-]+: *)\xa0+")
 _HINTS = (
+    (r"^```", "Remove the Markdown fence."),
     (r"^ *\t", "Indent with spaces, not tabs."),
     (r"^\s*\u3000", "The indent holds a full-width space. Use plain spaces."),
     (r"^[^:]*\uff1a", "The colon is full-width. Type a plain ': '."),
@@ -26,7 +28,7 @@ _HINTS = (
 
 
 def read_yaml(text: str, file: str) -> list[Document]:
-    text = _MAVEN.sub(r"\1'\2'", text)
+    text = _MAVEN.sub(r"\1'\2'", _PASTED_SPACE.sub(r"\1 ", text))
     try:
         roots = [root for root in yaml.compose_all(text, _loader()) if root.tag != _TAG + "null"]
         flattener = _Flattener(file)
