@@ -1,6 +1,5 @@
 """`elasticpy history`"""
 
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -9,11 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from elasticpy.cli.arguments import confirm, on_terminal, shard_option, yes_option
+from elasticpy.cli.layout import Cell, columns, show
 from elasticpy.cli.options import RegistryOptions, json_option, registry_options
 from elasticpy.cli.text import notice, print_json, printable, say
 from elasticpy.core.config import MAX_SHARDS, check_name
 from elasticpy.core.durations import parse_duration, to_datetime, to_instant
 from elasticpy.errors import ConfigError, did_you_mean
+from elasticpy.inspection.wording import span
 from elasticpy.observe.history.records import OUTCOMES, Record
 
 if TYPE_CHECKING:
@@ -32,16 +34,7 @@ Examples:
 )
 @click.argument("job", required=False)
 @click.option("--history", "url", metavar="DATABASE_URL", help="The workers' --history.")
-@click.option(
-    "--shard",
-    "shards",
-    type=click.IntRange(0, MAX_SHARDS - 1),
-    metavar="N",
-    multiple=True,
-    # ELASTICPY_SHARD is a static shard's `0/3`.
-    envvar="ELASTICPY_SHARDS",
-    help="Only this shard. May be repeated.",
-)
+@shard_option("history")
 @click.option(
     "--outcome", "outcomes", type=click.Choice(OUTCOMES), multiple=True, help="May be repeated."
 )
@@ -59,7 +52,7 @@ Examples:
 @click.option(
     "--prune", metavar="WHEN", help="Delete what ended before then; with no JOB, all jobs'."
 )
-@click.option("--yes", is_flag=True, help="Prune without asking.")
+@yes_option
 @json_option
 @registry_options
 def command(
@@ -82,10 +75,13 @@ def command(
     """
     from elasticpy.observe.history.store import Filter, History
 
-    if not (url := url or (registry.file and registry.file.history)):
+    if not (url := url or (registry.file.history if registry.file else None)):
         raise ConfigError("Name the database: give --history DATABASE_URL, as the workers have it.")
     if job is not None:
         check_name(job)
+    chosen["shards"] = chosen["shards"] or ()
+    if not all(0 <= shard < MAX_SHARDS for shard in chosen["shards"]):
+        raise ConfigError(f"There is no such shard. Give --shard from 0 to {MAX_SHARDS - 1}.")
     with closing(History(url, registry.namespace)) as history:
         if prune is not None:
             if since or until or summary or any(chosen.values()):
@@ -139,8 +135,8 @@ def _list(
     if as_json:
         print_json([record.as_json() for record in shown])
     elif shown:
-        titles = ["fire", "shard>", "try>", "outcome", "late>", "took>", "instance", "error"]
-        _table(titles, [_row(record) for record in shown])
+        titles = ["fire", "shard", "attempt", "outcome", "late", "took", "instance", "error"]
+        show(columns(titles, map(_row, shown)))
         for record in shown if tracebacks else ():
             if record.traceback:
                 say(f"\n{record.run_id}, attempt {record.attempt}:")
@@ -150,7 +146,7 @@ def _list(
     return bool(records)
 
 
-def _row(record: Record) -> list[str]:
+def _row(record: Record) -> list[Cell]:
     notes = [record.error]
     if record.retry_in is not None:
         notes.append(f"retry in {_span(record.retry_in)}")
@@ -160,7 +156,7 @@ def _row(record: Record) -> list[str]:
         _local(record.fire_time) + (" (request)" if record.request else ""),
         f"{record.shard}/{record.total}",
         str(record.attempt or ""),
-        record.outcome,
+        (record.outcome, _STYLES.get(record.outcome, "")),
         _span(record.lateness),
         _span(record.duration),
         record.instance,
@@ -173,10 +169,10 @@ def _summarise(history: "History", wanted: "Filter", most: int | None, as_json: 
     if as_json:
         print_json({f"{by}s": [row.as_json(by) for row in rows] for by, rows in groups.items()})
     for by, rows in groups.items() if groups["shard"] and not as_json else ():
-        titles = ["succeeded>", "failed>", "lost>", "skipped>", "mean>", "max>", "busy>", "late>"]
+        titles = ["succeeded", "failed", "lost", "skipped", "mean", "max", "busy", "mean late"]
         crowded = most is not None and len(rows) > most
         shown = sorted(rows, key=lambda row: -(row.total_duration or 0))[:most] if crowded else rows
-        _table([by, *titles], [_totals_row(row) for row in shown])
+        show(columns([by, *titles], map(_totals_row, shown)))
         if crowded:
             notice(f"These are the busiest {most} of {len(rows)}. For all, give --limit 0.")
         say("")
@@ -194,9 +190,9 @@ def _prune(history: "History", job: str | None, before: int, yes: bool, as_json:
 
     jobs = history.jobs() if job is None else [job]
     what = f"records of {job or 'all jobs'} that ended before {_local(before)}"
-    if not yes and sys.stdin.isatty():
+    if not yes and on_terminal():
         count = sum(history.count(Filter(name, until=before)) for name in jobs)
-        click.confirm(printable(f"Delete {count:,} {what}?"), abort=True, err=True)
+        confirm(f"Delete {count:,} {what}?")
     deleted = 0
     for name in jobs:
         while some := history.prune_some(name, before):
@@ -207,30 +203,9 @@ def _prune(history: "History", job: str | None, before: int, yes: bool, as_json:
         say(f"Deleted {deleted:,} {what}.")
 
 
-def _table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """A title that ends in `>` is set flush right. A row stays one line, for grep and less."""
-    cells = [[title.rstrip(">").upper() for title in titles]]
-    cells += [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        parts = [
-            click.style(
-                cell.rjust(width) if title.endswith(">") else cell.ljust(width),
-                fg=_STYLES.get(cell) if title == "outcome" else None,
-            )
-            for title, cell, width in zip(titles, row, [*widths[:-1], 0], strict=True)
-        ]
-        click.echo("  ".join(parts))
-
-
 def _local(instant: int) -> str:
     return to_datetime(instant).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
 def _span(millis: float | None) -> str:
-    if millis is None:
-        return "-"
-    for size, unit in ((3_600_000, "h"), (60_000, "min"), (1000, "s")):
-        if millis >= size:
-            return f"{millis / size:.1f} {unit}"
-    return f"{millis:.0f} ms"
+    return "" if millis is None else span(millis / 1000)

@@ -130,9 +130,7 @@ class _Tally(Collector):
                 job.last_success = time.time()
             if (duration := fields.get("duration")) is not None:
                 job.duration.add(duration)
-            # A later attempt is late by its back-off, which says nothing of the scheduler.
-            on_schedule = fields.get("attempt") == 1 and not fields.get("request")
-            if on_schedule and (lateness := fields.get("lateness")) is not None:
+            if (lateness := fields.get("lateness")) is not None:
                 job.lateness.add(lateness)
         elif event.name == "reshard.completed":
             self._jobs[fields["job"]].reshards += 1

@@ -50,9 +50,9 @@ def test_each_worker_counts_its_own_events(serve):
     for event in [
         run_event(),
         run_event("failed", retry_in=1.0),
-        run_event("failed", attempt=2, lateness=40.0),
+        run_event("failed", attempt=2, lateness=None),
         run_event("skipped"),
-        run_event("handed_over", request="ab", lateness=9000.0),
+        run_event("handed_over", request="ab", lateness=None),
         Event("reshard.completed", "info", {"job": "closeUnpaid"}),
         Event("lease.lost", "warning", {}),
         Event("history.dropped", "warning", {"dropped": 2, "dropped_total": 7}),

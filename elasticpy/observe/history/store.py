@@ -106,7 +106,6 @@ class History:
         outcomes = ("succeeded", "failed", "lost", "skipped")
         # `+ 0` keeps SQLite from walking the index by shard, with a seek for every row.
         key = _c.instance if by == "instance" else _c.shard + literal_column("0")
-        on_schedule = (_c.attempt == 1) & _c.request.is_(None)
         columns: list[ColumnElement[Any]] = [
             key,
             func.count(),
@@ -114,7 +113,7 @@ class History:
             func.avg(_c.duration),
             func.max(_c.duration),
             func.sum(_c.duration),
-            func.avg(case((on_schedule, _c.lateness))),
+            func.avg(_c.lateness),
         ]
         query = select(*columns).where(*self._matching(wanted)).group_by(key).order_by(key)
         with self._reading() as connection:

@@ -1,0 +1,140 @@
+"""What a job's page shows: its status from the registry, and its past from the history."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import TYPE_CHECKING, NamedTuple
+
+from elasticpy.console import charts
+from elasticpy.console.charts import Stretch, Timing
+from elasticpy.console.overview import Page, Summary
+from elasticpy.core.durations import to_datetime, to_instant
+from elasticpy.inspection.records import JobStatus, WorkerStatus
+from elasticpy.observe.history.records import Record
+
+if TYPE_CHECKING:
+    from elasticpy.observe.history.store import History
+
+SHARDS_PER_PAGE = 25
+_COLOURS = 6
+_MOST_LANES = 50
+_BAD = ("failed", "lost")
+
+
+class Past(NamedTuple):
+    recent: Sequence[Record]
+    failures: Sequence[Record]
+
+
+def read_past(history: "History", job: str, total: int) -> Past:
+    from elasticpy.observe.history.store import Filter
+
+    about_ten_fires = min(max(total * 10, 20), 2000)
+    recent = history.records(Filter(job), about_ten_fires)
+    return Past(recent, history.records(Filter(job, outcomes=_BAD), 200))
+
+
+@dataclass
+class Failure:
+    """The failures that ended with the same words, and the newest of them."""
+
+    error: str
+    ended: datetime
+    instance: str
+    traceback: str | None
+    times: int = 0
+    shards: set[int] = field(default_factory=set)
+
+    @property
+    def key(self) -> str:
+        return sha256(self.error.encode(errors="replace")).hexdigest()[:12]
+
+
+class Detail(Summary):
+    def __init__(self, status: JobStatus, past: Past | None, query: Mapping[str, str]) -> None:
+        super().__init__(status)
+        self.zone = status.read_at.tzinfo or UTC
+        self.past = past
+        self.recent = past is not None and query.get("runs") != "latest"
+        self.colours = {w.instance: f"w{at % _COLOURS}" for at, w in enumerate(status.workers)}
+        self.unowned = [shard.shard for shard in status.shards if shard.owner is None]
+        self.open_runs = sum(shard.open_run is not None for shard in status.shards)
+        self.troubled = sorted({shard for problem in status.problems for shard in problem.shards})
+        chosen = self.troubled if query.get("show") == "problems" else range(status.total)
+        self.page = Page(chosen, query.get("page", ""), SHARDS_PER_PAGE)
+
+    def groups(self) -> Iterator[tuple[WorkerStatus | None, Sequence[int]]]:
+        if self.unowned:
+            yield None, self.unowned
+        yield from ((worker, worker.shards) for worker in self.status.workers)
+
+    def mosaic(self, shards: Sequence[int], columns: int) -> dict[str, str]:
+        return charts.mosaic((self.states[shard] for shard in shards), columns)
+
+    def timeline(self) -> charts.Timeline | None:
+        now = to_instant(self.status.read_at)
+        stretches = dict(self._from_cursors(now))
+        if self.past and self.recent and self.past.recent:
+            # A shard that has long been idle would squeeze all the others into a corner.
+            oldest = self.past.recent[-1].ended
+            stretches = {key: one for key, one in stretches.items() if one.end >= oldest}
+            stretches |= map(_from_history, self.past.recent)
+        if not stretches:
+            return None
+        # Each deploy brings new instances, so a long past has more than a page can hold.
+        by_end = sorted(stretches.values(), key=lambda one: -one.end)
+        lanes = set(list(dict.fromkeys(one.instance for one in by_end))[:_MOST_LANES])
+        return charts.timeline([one for one in by_end if one.instance in lanes], self.zone)
+
+    def durations(self) -> charts.Durations | None:
+        timings = []
+        for shard in self.status.shards:
+            run = shard.last_run if shard.last_run and shard.last_run.outcome != "skipped" else None
+            usual = None if shard.usual_duration is None else round(shard.usual_duration * 1000)
+            latest = round(run.duration * 1000) if run else None
+            timings.append(Timing(shard.shard, run.instance if run else None, latest, usual))
+        timed = any(each.latest is not None or each.usual is not None for each in timings)
+        return charts.durations(timings) if timed else None
+
+    def failures(self) -> list[Failure]:
+        groups: dict[str, Failure] = {}
+        for shard, failure in sorted(self._failures(), key=lambda one: one[1].ended, reverse=True):
+            group = groups.setdefault(failure.error, failure)
+            group.times += 1
+            group.shards.add(shard)
+        return list(groups.values())
+
+    def _failures(self) -> Iterator[tuple[int, Failure]]:
+        recorded = set()
+        for record in self.past.failures if self.past else ():
+            recorded.add((record.shard, record.fire_time))
+            ended, error = to_datetime(record.ended, self.zone), record.error or record.outcome
+            yield record.shard, Failure(error, ended, record.instance, record.traceback)
+        for shard in self.status.shards:
+            run, waiting = shard.last_run, shard.open_run
+            if run and run.outcome in _BAD:
+                fire, error, at = run.fire_time, run.reason or run.outcome, run.ended
+                if (shard.shard, to_instant(fire)) not in recorded:
+                    yield shard.shard, Failure(error, at, run.instance, None)
+            if waiting and waiting.retry_at and not self.past:
+                yield shard.shard, Failure(waiting.reason, waiting.started, waiting.instance, None)
+
+    def _from_cursors(self, now: int) -> Iterator[tuple[tuple[int, int, int], Stretch]]:
+        for shard in self.status.shards:
+            if run := shard.last_run:
+                end = to_instant(run.ended)
+                start = end - round(run.duration * 1000)
+                key = shard.shard, to_instant(run.fire_time), run.attempt
+                yield key, Stretch(run.instance, shard.shard, start, end, run.outcome)
+            if shard.running and (begun := shard.open_run):
+                start = to_instant(begun.started)
+                key = shard.shard, to_instant(begun.fire_time), begun.attempt
+                yield key, Stretch(begun.instance, shard.shard, start, max(now, start), "running")
+
+
+def _from_history(record: Record) -> tuple[tuple[int, int, int], Stretch]:
+    start = record.ended if record.started is None else record.started
+    end = start + round(record.duration or 0)
+    key = record.shard, record.fire_time, record.attempt
+    return key, Stretch(record.instance, record.shard, start, end, record.outcome)

@@ -1,0 +1,86 @@
+"""The config form: its fields, and the edit that it sends."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from elasticpy.admin import Admin
+from elasticpy.core import document
+from elasticpy.core.config import KEY_OF_OPTION, typed_value
+from elasticpy.core.strategies import BUILT_IN
+from elasticpy.errors import ConfigError
+from elasticpy.operations.configuring import ConfigChange
+
+_SWITCH = ("true", "false")
+
+
+class Field(NamedTuple):
+    option: str
+    label: str
+    hint: str
+    default: str = ""
+    choices: tuple[str, ...] = ()
+    suggestions: tuple[str, ...] = ()
+
+
+SECTIONS = {
+    "Schedule": (
+        Field("cron", "Cron", "Unix (5 fields) or Quartz (6 or 7)"),
+        Field("every", "Every", "Or a fixed rate, such as 30s"),
+        Field("timezone", "Time zone", "Such as Asia/Shanghai"),
+    ),
+    "Shards": (
+        Field("shards", "Total", "From 1 to 10,000"),
+        Field("shard_parameters", "Shard parameters", "0=Beijing,1=Shanghai"),
+        Field("strategy", "Strategy", "Who gets which shard", "AVG_ALLOCATION", (), (*BUILT_IN,)),
+    ),
+    "Failures": (
+        Field("timeout", "Timeout", "For each attempt; empty for none"),
+        Field("retries", "Retries", "Further attempts after a failure", "0"),
+        Field("retry_backoff", "Retry back-off", "The first wait, which then doubles", "1s"),
+        Field("failover", "Failover", "Run again what a dead worker left", "false", _SWITCH),
+    ),
+    "Missed fires": (
+        Field(
+            "catch_up", "Catch up", "Which missed fires run", "latest", ("latest", "all", "none")
+        ),
+        Field("catch_up_window", "Catch-up window", "Older fires are skipped"),
+        Field("misfire", "Misfire", "Run a fire that fell due mid-run", "true", _SWITCH),
+    ),
+    "Other": (
+        Field("parameter", "Job parameter", "The handler's ctx.parameter"),
+        Field("description", "Description", "Shown here and in status"),
+    ),
+}
+
+
+class Form(NamedTuple):
+    version: int
+    values: dict[str, str]
+    error: str | None
+    """Why the stored config is not valid. The values are then the last valid ones, if any."""
+
+
+def read_form(admin: Admin, job: str) -> Form:
+    stored = admin.get_config(job)
+    keys: dict[str, str] = {}
+    with suppress(ConfigError):
+        text = edit(admin, job, {}, None, preview=True).text if stored.error else stored.text
+        keys = document.read_keys(text)
+    values = {}
+    for field in (field for fields in SECTIONS.values() for field in fields):
+        key = KEY_OF_OPTION[field.option]
+        value = keys.get(key, "")
+        if field.choices:
+            value = str(typed_value(key, value)).strip().lower() or field.default
+        values[field.option] = value
+    return Form(stored.version, values, stored.error)
+
+
+def edit(
+    admin: Admin, job: str, changes: Mapping[str, str], version: int | None, *, preview: bool
+) -> ConfigChange:
+    if changes:
+        return admin.set_config(job, changes, version=version, preview=preview)
+    # Saving an untouched form puts the last valid config back over a broken one.
+    return admin.apply_config(job, "{}", version=version, preview=preview)

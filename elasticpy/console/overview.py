@@ -1,0 +1,105 @@
+"""What the list of jobs shows, and the words for a job's and a shard's state."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from math import ceil
+from typing import Generic, TypeVar
+
+from elasticpy.inspection.records import JobStatus, SettledRun, ShardStatus
+
+T = TypeVar("T")
+
+STATES = {
+    "failed": "failed",
+    "lost": "lost",
+    "interrupted": "interrupted",
+    "retry": "waiting to retry",
+    "running": "running",
+    "handed_over": "handed over",
+    "succeeded": "succeeded",
+    "skipped": "skipped",
+    "paused": "paused",
+    "idle": "not run yet",
+}
+"""The worst first. Each is also a class in the style sheet."""
+PROBLEMS = {
+    "no_instance": "No worker",
+    "overdue": "Overdue",
+    "failed": "Failed",
+    "lost": "Run lost",
+    "expired": "Expired",
+    "slow": "Slow",
+    "unowned": "No owner",
+    "server_disabled": "Server off",
+    "config_rejected": "Bad config",
+    "total_changing": "Resizing",
+    "unreadable": "Unreadable",
+}
+_RANK = {state: rank for rank, state in enumerate(STATES)}
+
+
+def shard_state(shard: ShardStatus) -> str:
+    if shard.state == "idle":
+        return shard.last_run.outcome if shard.last_run else "idle"
+    return "retry" if shard.state == "retrying" else shard.state
+
+
+class Page(Generic[T]):
+    def __init__(self, items: Sequence[T], wanted: str, size: int = 50) -> None:
+        self.total = len(items)
+        self.last = max(ceil(self.total / size), 1)
+        asked = int(wanted) if wanted.isdecimal() and len(wanted) < 9 else 1
+        self.number = min(max(asked, 1), self.last)
+        self.start = (self.number - 1) * size
+        self.items = items[self.start : self.start + size]
+
+
+class Summary:
+    """A job in one line."""
+
+    def __init__(self, status: JobStatus) -> None:
+        self.status = status
+        self.running = sum(worker.running for worker in status.workers)
+        if status.problems:
+            kind = status.problems[0].kind
+            self.health, self.verdict = "problem", PROBLEMS.get(kind, "Problem")
+        elif status.paused:
+            self.health, self.verdict = "paused", "Paused"
+        else:
+            self.health, self.verdict = "healthy", "Healthy"
+
+    @cached_property
+    def states(self) -> list[str]:
+        return [shard_state(shard) for shard in self.status.shards]
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        return dict(sorted(Counter(self.states).items(), key=lambda pair: _RANK[pair[0]]))
+
+    @cached_property
+    def last_run(self) -> SettledRun | None:
+        runs = (shard.last_run for shard in self.status.shards if shard.last_run)
+        return max(runs, key=lambda run: run.ended, default=None)
+
+
+class Overview:
+    def __init__(self, statuses: Sequence[JobStatus], search: str, show: str, page: str) -> None:
+        jobs = [Summary(status) for status in statuses]
+        self.jobs = len(jobs)
+        self.troubled = sum(job.health == "problem" for job in jobs)
+        self.paused = sum(status.paused for status in statuses)
+        self.shards = sum(status.total for status in statuses)
+        self.running = sum(job.running for job in jobs)
+        self.requests = sum(len(status.requests) for status in statuses)
+        workers = {worker.instance: worker.server for job in statuses for worker in job.workers}
+        self.workers, self.servers = len(workers), len(set(workers.values()))
+        shown = [job for job in jobs if _matches(job, search.casefold().split(), show)]
+        shown.sort(key=lambda job: (job.health != "problem", job.status.job.casefold()))
+        self.page = Page(shown, page)
+
+
+def _matches(job: Summary, words: Sequence[str], show: str) -> bool:
+    chosen = {"problems": job.health == "problem", "paused": job.status.paused}.get(show, True)
+    text = f"{job.status.job} {job.status.description}".casefold()
+    return chosen and all(word in text for word in words)
