@@ -1,6 +1,51 @@
 """Selecting a shard's rows, and protecting them while shards move."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from elasticpy.data.ranges import yesterday
 from elasticpy.data.slices import Shard, bucket
 
-__all__ = ["Shard", "bucket", "yesterday"]
+if TYPE_CHECKING:
+    from elasticpy.data.fence import fenced
+    from elasticpy.data.fence_rows import Superseded
+    from elasticpy.data.fence_sql import fence_schema
+    from elasticpy.data.locks import Lock, LockBusy, LockLost, Locks
+    from elasticpy.data.once import run_once
+    from elasticpy.data.scans import ascan, ascan_fenced, scan, scan_fenced
+
+__all__ = [
+    "Lock",
+    "LockBusy",
+    "LockLost",
+    "Locks",
+    "Shard",
+    "Superseded",
+    "ascan",
+    "ascan_fenced",
+    "bucket",
+    "fence_schema",
+    "fenced",
+    "run_once",
+    "scan",
+    "scan_fenced",
+    "yesterday",
+]
+
+# These load on first use, so that a static shard pays for none of them.
+_NAMES_IN = {
+    "fence": ["fenced"],
+    "fence_rows": ["Superseded"],
+    "fence_sql": ["fence_schema"],
+    "locks": ["Lock", "LockBusy", "LockLost", "Locks"],
+    "once": ["run_once"],
+    "scans": ["ascan", "ascan_fenced", "scan", "scan_fenced"],
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _NAMES_IN.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

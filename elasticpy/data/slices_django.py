@@ -59,7 +59,7 @@ class _Remainder(_Condition):
             if connection.vendor == "sqlite":
                 _prepare_sqlite(connection)
         shard, total = self.mine.shard, self.mine.total
-        null = f"OR {sql} IS NULL" if shard == 0 else f"AND {sql} IS NOT NULL"
+        null = _null_rule(sql, shard == 0)
         return f"({number} %% {total} IN ({shard}, {shard - total}) {null})", [*parameters] * 2
 
 
@@ -73,10 +73,15 @@ class _Within(_Condition):
         bounds = self.part._bounds(key_type, zoned=key_type is datetime and settings.USE_TZ)
         start, end = (key.output_field.get_db_prep_value(bound, connection) for bound in bounds)
         sql, parameters = compiler.compile(key)
-        inside, values = f"({sql} >= %s AND {sql} < %s)", [*parameters, start, *parameters, end]
-        if self.part._owns_null:
-            return f"({inside} OR {sql} IS NULL)", [*values, *parameters]
-        return inside, values
+        return (
+            f"({sql} >= %s AND {sql} < %s {_null_rule(sql, self.part._owns_null)})",
+            [*parameters, start, *parameters, end, *parameters],
+        )
+
+
+def _null_rule(sql: str, owned: bool) -> str:
+    """Never leaves the condition unknown, which `exclude` would also take for false."""
+    return f"OR {sql} IS NULL" if owned else f"AND {sql} IS NOT NULL"
 
 
 def _prepare_sqlite(connection: Any) -> None:

@@ -3,7 +3,20 @@
 Handlers import the database layer themselves, so that listing these jobs does not load it.
 """
 
-from elasticpy.examples import close_unpaid
+from elasticpy.examples import (
+    close_unpaid,
+    daily_reconciliation,
+    send_orders,
+    sync_inventory,
+    sync_logistics,
+)
 from elasticpy.examples.bundle import app
 
-__all__ = ["app", "close_unpaid"]
+__all__ = [
+    "app",
+    "close_unpaid",
+    "daily_reconciliation",
+    "send_orders",
+    "sync_inventory",
+    "sync_logistics",
+]

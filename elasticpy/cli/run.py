@@ -1,0 +1,171 @@
+"""`elasticpy run`: one static shard, for a team that has its own dispatcher."""
+
+import os
+import random
+import signal
+import socket
+import time
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from elasticpy.core.attempt import Cause, Ending, Facts, Raised, Returned, Stopped
+from elasticpy.data.slices import Shard
+from elasticpy.errors import Cancelled, ConfigError
+
+if TYPE_CHECKING:
+    from elasticpy.app import Job
+    from elasticpy.context import ShardContext
+
+_SECONDS_TO_STOP = 5
+_LONGEST_BACKOFF_MS = 60_000
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  elasticpy run closeUnpaid --shard 0/3
+  elasticpy run dailyReport --app shop.jobs:app --shard 2/4 --at 2030-01-31T02:00"""
+)
+@click.argument("job")
+@click.option("--shard", metavar="N/TOTAL", help="Such as 0/3. A one-shard job needs none.")
+@click.option("--at", metavar="ISO", help="The fire time, in the job's zone.  [default: now]")
+@click.option("--parameter", metavar="TEXT", help="In place of the job's parameter.")
+@click.option("--app", metavar="MODULE:ATTR", help="Your App.  [default: the bundled examples]")
+@click.option("--config", metavar="FILE", help="A YAML or .properties file, in ElasticJob's keys.")
+@click.option("--profile", metavar="NAMES", help="The file's active Spring profiles.")
+@click.option("--log-format", type=click.Choice(["console", "json"]), help="By default, by stderr.")
+def command(
+    job: str,
+    shard: str | None,
+    at: str | None,
+    parameter: str | None,
+    app: str | None,
+    config: str | None,
+    profile: str | None,
+    log_format: str | None,
+) -> None:
+    """Run one shard of JOB here and now, with its retries and timeout.
+
+    There is no registry, cursor or fence: running each shard once is up to whatever calls this.
+    """
+    from elasticpy.observe import logs
+    from elasticpy.standalone import facts_of
+
+    logs.configure(log_format)
+    defined = _find(job, app, config, profile)
+    mine = _shard(defined, shard)
+    instance = f"{socket.gethostname()}@-@{os.getpid()}"
+    moment = at or datetime.now(UTC).replace(microsecond=0)
+    facts = facts_of(defined, mine, instance, _zone(defined), moment, parameter)
+    if not _run(defined, facts):
+        raise click.exceptions.Exit(1)
+
+
+def _find(name: str, app_path: str | None, config: str | None, profile: str | None) -> "Job":
+    from elasticpy.config.apps import app_from_file, load_app
+    from elasticpy.config.files import load_file
+
+    app = load_app(app_path) if app_path else None
+    if config:
+        profiles = [each.strip() for each in profile.split(",")] if profile else None
+        app = app_from_file(load_file(config, profiles), app, [name])
+    return (app or load_app("elasticpy.examples:app"))._select([name])[0]
+
+
+def _shard(job: "Job", text: str | None) -> Shard:
+    from elasticpy.core.config import parse_shard_parameters
+
+    total = job.config.total
+    if text is None and total > 1:
+        raise ConfigError(
+            f"{job.name} has {total} shards. Say which to run, as in --shard 0/{total}, "
+            "or run all the work as one with --shard 0/1."
+        )
+    mine = Shard.parse("0/1" if text is None else text)
+    if (named := max(parse_shard_parameters(job.config.shard_parameters), default=0)) >= mine.total:
+        raise ConfigError(
+            f"{job.name} has a parameter for shard {named}, which a total of {mine.total} would "
+            f"never run. Write --shard {mine.shard}/{total}."
+        )
+    return mine
+
+
+def _zone(job: "Job") -> str:
+    if job.config.timezone:
+        return job.config.timezone
+    from tzlocal import get_localzone_name
+
+    try:
+        name = get_localzone_name()
+    except (LookupError, ValueError):
+        name = None
+    return name or f"GMT{time.strftime('%z')}"
+
+
+def _run(job: "Job", facts: Facts) -> bool:
+    from elasticpy.standalone import Attempt, is_retried
+
+    attempt = Attempt(job, facts)
+    told_to_stop = False
+
+    def on_stop(*_: object) -> None:
+        nonlocal told_to_stop
+        told_to_stop, attempt.stop = True, Cause.OPERATOR
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_REAL, _SECONDS_TO_STOP)
+
+    def on_alarm(*_: object) -> None:
+        # The process is ours, so a handler that never looks at `cancelled` can be made to stop.
+        if cause := attempt.cause():
+            raise Cancelled(cause.value)
+
+    signal.signal(signal.SIGINT, on_stop)
+    signal.signal(signal.SIGTERM, on_stop)
+    signal.signal(signal.SIGALRM, on_alarm)
+    while True:
+        started = time.monotonic()
+        if timeout := job.config.timeout:
+            attempt.deadline = started + timeout / 1000
+            signal.setitimer(signal.ITIMER_REAL, timeout / 1000 + _SECONDS_TO_STOP)
+        ending = attempt.run()
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        number = attempt.context.attempt
+        again = is_retried(ending) and number <= job.config.retries and not told_to_stop
+        pause = _backoff(job, ending, number) if again else None
+        _log(attempt.context, ending, time.monotonic() - started, pause)
+        if pause is None:
+            return isinstance(ending, Returned)
+        attempt = Attempt(job, attempt.following())
+        if not told_to_stop:
+            attempt.wait(pause)
+        if told_to_stop:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            _log(attempt.context, Stopped(Cause.OPERATOR), 0, None)
+            return False
+
+
+def _backoff(job: "Job", ending: Ending, failures: int) -> float:
+    if isinstance(ending, Raised) and ending.after is not None:
+        return ending.after / 1000
+    first = job.config.retry_backoff
+    longest = min(first << min(failures - 1, 32), max(first, _LONGEST_BACKOFF_MS))
+    return round(longest * random.uniform(0.5, 1)) / 1000
+
+
+def _log(ctx: "ShardContext", ending: Ending, duration: float, retry_in: float | None) -> None:
+    log = ctx.log.bind(
+        shard_parameter=ctx.shard_parameter, run_id=ctx.run_id, duration=round(duration, 3)
+    )
+    if retry_in is not None:
+        log = log.bind(retry_in=retry_in)
+    if isinstance(ending, Stopped):
+        log.error("run.failed", reason=ending.cause.value)
+    elif isinstance(ending, Raised):
+        # Fail is the handler's own verdict, and its message says it all.
+        trace = {"exception": ending.traceback} if ending.traceback and not ending.final else {}
+        log.error("run.failed", reason=ending.reason, **trace)
+    else:
+        log.info("run.succeeded")

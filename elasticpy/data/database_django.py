@@ -1,0 +1,47 @@
+"""A user's database, through Django."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from django.db import connections, transaction
+
+from elasticpy.errors import ConfigError
+
+
+class DjangoDatabase:
+    def __init__(self, target: Any) -> None:
+        self.identity = alias = getattr(target, "alias", target)
+        if alias not in connections:
+            raise ConfigError(
+                f"Django has no database of that alias. Give one of: {', '.join(connections)}."
+            )
+        self._connection = connections[alias]
+        self.dialect: str = self._connection.vendor
+
+    @contextmanager
+    def transaction(self) -> Iterator[Any]:
+        # As atomic(durable=True) judges it, which lets Django's TestCase through.
+        if not all(block._from_testcase for block in self._connection.atomic_blocks) or not (
+            self._connection.in_atomic_block or self._connection.get_autocommit()
+        ):
+            raise ConfigError(
+                "Django is already in a transaction, and a fenced block must begin its own. "
+                "Move the block out of transaction.atomic()."
+            )
+        with transaction.atomic(self.identity):
+            yield self._connection
+
+    block = transaction
+
+    def run(self, sql: str, values: dict[str, Any] | None = None) -> Sequence[Sequence[Any]]:
+        with self._connection.cursor() as cursor:
+            cursor.execute(re.sub(r":(\w+)", r"%(\1)s", sql), values)
+            return cursor.fetchall() if cursor.description else []
+
+    def flush(self) -> None:
+        """Django's ORM writes at once."""
+
+    def autocommits(self) -> bool:
+        return bool(self._connection.get_autocommit())

@@ -1,0 +1,130 @@
+"""A transaction in the user's database that only a shard's current attempt can commit."""
+
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from elasticpy.context import ShardContext
+from elasticpy.core.durations import Duration, parse_duration
+from elasticpy.data.database import Database, aconnected, connected
+from elasticpy.data.fence_rows import FenceRows, Progress
+from elasticpy.data.fence_sql import lost_a_race
+from elasticpy.errors import AlreadyComplete, ConfigError, ElasticpyError
+
+_LONGEST_IDLE_MS = 24 * 3_600_000
+
+# The database in which each attempt's last block ended cleanly.
+_admitted: WeakKeyDictionary[ShardContext, object] = WeakKeyDictionary()
+
+
+class fenced:
+    """`with fenced(ctx, database) as tx:`, or `async with`. A stale attempt is refused.
+
+    A `ctx.checkpoint` inside commits with the work, and entering sets `ctx.resume_from` from the
+    last one. `final` marks the run complete, so a later attempt succeeds on entering any block.
+    The database ends a block that sends nothing for `idle`, as one in a frozen worker does.
+    """
+
+    def __init__(
+        self, ctx: ShardContext, database: Any, *, final: bool = False, idle: Duration = 30
+    ) -> None:
+        if not isinstance(ctx, ShardContext):
+            raise ConfigError(
+                f"fenced takes a handler's ctx first, not a {type(ctx).__name__}. "
+                "A static Shard has no fence: use a plain transaction."
+            )
+        self._ctx, self._target, self._final = ctx, database, final
+        self._idle_ms = parse_duration(idle, "idle")
+        if not 0 < self._idle_ms <= _LONGEST_IDLE_MS:
+            raise ConfigError(f"idle is {idle!r}. Give more than 0 seconds, and at most a day.")
+
+    def __enter__(self) -> Any:
+        self._open = self._block(self._target)
+        return self._open.__enter__()
+
+    def __exit__(self, *failure: Any) -> None:
+        self._open.__exit__(*failure)
+
+    async def __aenter__(self) -> Any:
+        self._aopen = self._ablock()
+        return await self._aopen.__aenter__()
+
+    async def __aexit__(self, *failure: Any) -> None:
+        await self._aopen.__aexit__(*failure)
+
+    @asynccontextmanager
+    async def _ablock(self) -> AsyncIterator[Any]:
+        async with aconnected(self._target) as tx:
+            block = await tx.run_sync(self._block)
+            await tx.run_sync(lambda _: block.__enter__())
+            try:
+                yield tx
+            except BaseException as error:
+                failure = type(error), error, error.__traceback__
+                await tx.run_sync(lambda _: block.__exit__(*failure))
+                raise
+            await tx.run_sync(lambda _: block.__exit__(None, None, None))
+
+    @contextmanager
+    def _block(self, target: Any) -> Iterator[Any]:
+        ctx = self._ctx
+        if ctx._divert:
+            raise ConfigError("A run has one fenced block at a time. End the open one first.")
+        ctx._raise_if_cancelled()
+        saved: dict[str, str] = {}
+        ctx._divert = lambda text: saved.update(checkpoint=text)
+        try:
+            with connected(target) as database, ExitStack() as stack:
+                tx, rows, progress = self._enter(database, stack)
+                if progress.complete:
+                    raise AlreadyComplete("an earlier attempt committed this run's final block")
+                ctx._resume = progress.checkpoint or ctx._resume
+                yield tx
+                database.flush()
+                if rows and (saved or self._final):
+                    rows.record(Progress(saved.get("checkpoint", progress.checkpoint), self._final))
+                ctx._raise_if_cancelled()
+        except Exception:
+            # A worker that wakes meets a closed connection, which is not why it must stop.
+            ctx._raise_if_cancelled()
+            raise
+        finally:
+            ctx._divert = None
+        _admitted[ctx] = database.identity
+        if saved and not self._final:
+            ctx._resume = saved["checkpoint"]
+            if rows is None:
+                ctx._link.save(ctx._resume)
+            ctx._after_checkpoint()
+
+    def _enter(
+        self, database: Database, stack: ExitStack
+    ) -> tuple[Any, FenceRows | None, Progress]:
+        ctx, fence = self._ctx, self._ctx._facts.fence
+        if fence is None:
+            return stack.enter_context(database.block()), None, Progress()
+        rows = FenceRows(database, ctx._facts, fence, self._idle_ms)
+        admitted = _admitted.pop(ctx, None) == database.identity
+        patience = max(60, self._idle_ms * 3 / 1000)
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                if not admitted:
+                    rows.admit()
+                    admitted = True
+                tx, progress = stack.enter_context(rows.block())
+                ctx._raise_if_cancelled()
+                return tx, rows, progress
+            except Exception as error:
+                if not lost_a_race(error):
+                    raise
+                if time.monotonic() > deadline:
+                    raise ElasticpyError(
+                        f"The fence's row has been locked for {patience:g} s, probably by a "
+                        "frozen worker. End that process, or its connection to the database."
+                    ) from error
+            ctx._raise_if_cancelled()
+            # SQLite may refuse at once. Too short for an event loop to mind.
+            time.sleep(0.005)

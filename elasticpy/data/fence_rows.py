@@ -1,0 +1,213 @@
+"""The fence's rows: which attempt may write, and how far each run has come.
+
+A block locks only its own shard's row, so shards never wait for each other. That row names the one
+attempt that may write. The job's row keeps an older generation from adding rows.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from elasticpy.core.attempt import Facts, Fence
+from elasticpy.data.database import Database
+from elasticpy.data.fence_sql import FORMAT, TABLES, dialect_of, lost_a_race
+from elasticpy.errors import Cancelled, ConfigError, Fail
+
+_KEPT_DAYS = 30
+
+_JOB = "namespace = :namespace AND job = :job"
+_SHARD = f"{_JOB} AND shard = :shard"
+_RUN = f"{_SHARD} AND fire = :fire AND run_id = :run_id"
+_OLDER = "(birth < :birth OR (birth = :birth AND epoch < :epoch))"
+_OLD_RUNS = f"elasticpy_fence_runs WHERE {_SHARD} AND fire < :horizon"
+
+
+class Superseded(Cancelled):
+    """A later attempt has entered a fenced block, so this one may write nothing more."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    checkpoint: str | None = None
+    complete: bool = False
+
+
+class FenceRows:
+    def __init__(self, database: Database, facts: Facts, fence: Fence, idle_ms: int) -> None:
+        self._database = database
+        self._dialect = dialect_of(database.dialect)
+        self._is_request = bool(facts.request)
+        self._generation = fence.birth, fence.epoch
+        self._values: dict[str, Any] = {
+            "format": FORMAT,
+            "namespace": fence.namespace,
+            "job": facts.job,
+            "birth": fence.birth,
+            "epoch": fence.epoch,
+            "shard": facts.shard,
+            "token": facts.token,
+            "fire": facts.fire,
+            "run_id": facts.run_id,
+            "horizon": min(facts.fire, int(time.time() * 1000)) - _KEPT_DAYS * 86_400_000,
+            "idle_ms": str(idle_ms),
+            "idle_seconds": math.ceil(idle_ms / 1000),
+        }
+
+    def admit(self) -> None:
+        """Makes this the shard's one valid attempt, whatever becomes of its first block."""
+        with self._ours():
+            self._create_tables()
+            job = self._job_generation("")
+            mine = self._run(f"SELECT birth, epoch FROM elasticpy_fence_shards WHERE {_SHARD}")
+        if job is None or job < self._generation:
+            with self._ours():
+                self._raise_generation()
+        if not mine or tuple(mine[0]) < self._generation:
+            with self._ours():
+                self._sweep_shards()
+        with self._ours():
+            self._raise_token()
+
+    @contextmanager
+    def block(self) -> Iterator[tuple[Any, Progress]]:
+        with self._within(self._database.block, self._dialect.begin_block) as tx:
+            yield tx, self._lock()
+            for statement in self._dialect.before_commit:
+                self._run(statement)
+
+    def record(self, progress: Progress) -> None:
+        self._run(
+            "INSERT INTO elasticpy_fence_runs "
+            "(namespace, job, shard, fire, run_id, checkpoint, complete) "
+            "VALUES (:namespace, :job, :shard, :fire, :run_id, :checkpoint, :complete) "
+            + self._dialect.or_replace_run,
+            checkpoint=progress.checkpoint,
+            complete=int(progress.complete),
+        )
+
+    def _lock(self) -> Progress:
+        if not self._dialect.row_lock:
+            self._run(f"UPDATE elasticpy_fence_shards SET token = token WHERE {_SHARD}")
+        if self._database.autocommits():
+            raise ConfigError(
+                "The connection commits each statement by itself, so nothing can be fenced. "
+                "Give fenced an engine without AUTOCOMMIT."
+            )
+        rows = self._run(
+            "SELECT birth, epoch, token, forgotten, "
+            f"(SELECT checkpoint FROM elasticpy_fence_runs WHERE {_RUN}), "
+            f"(SELECT complete FROM elasticpy_fence_runs WHERE {_RUN})"
+            f"{self._dialect.with_row_lock} "
+            f"FROM elasticpy_fence_shards WHERE {_SHARD} {self._dialect.row_lock}"
+        )
+        if not rows or tuple(rows[0][:3]) != (*self._generation, self._values["token"]):
+            raise Superseded("a later attempt has taken over this shard")
+        forgotten, checkpoint, complete = rows[0][3:6]
+        unknown = complete is None and forgotten is not None and self._values["fire"] <= forgotten
+        if unknown and not self._is_request:
+            raise Fail(
+                f"The fence keeps runs for {_KEPT_DAYS} days, and no longer knows how far this one "
+                "came. To run it from its start, use: elasticpy trigger JOB --at TIME --shard N"
+            )
+        return Progress(checkpoint, bool(complete))
+
+    def _create_tables(self) -> None:
+        there = {row[0] for row in self._run(self._dialect.tables)}
+        for name in TABLES:
+            try:
+                if name not in there:
+                    self._run(self._dialect.create_table(name))
+            except Exception as error:
+                if lost_a_race(error):
+                    raise
+                raise Fail(
+                    f"The fence's table {name} is missing, and cannot be created. Add the "
+                    "statements of elasticpy.data.fence_schema(DATABASE) to your migrations."
+                ) from error
+
+    def _job_generation(self, lock: str) -> tuple[int, int] | None:
+        rows = self._run(
+            f"SELECT format, birth, epoch FROM elasticpy_fence_jobs WHERE {_JOB} {lock}"
+        )
+        if not rows:
+            return None
+        stored_format, birth, epoch = rows[0]
+        if stored_format != FORMAT:
+            raise Fail(
+                f"The fence's rows are in format {stored_format}, and this release reads format "
+                f"{FORMAT}. Upgrade elasticpy on this worker."
+            )
+        if birth > self._generation[0]:
+            raise Superseded(
+                "this job was created again, or also runs on another registry. If you went back "
+                "to an older registry, delete the job's rows from elasticpy_fence_jobs and "
+                "elasticpy_fence_shards"
+            )
+        if (birth, epoch) > self._generation:
+            raise Superseded("the job's total has changed")
+        return birth, epoch
+
+    def _raise_generation(self) -> None:
+        self._run(
+            "INSERT INTO elasticpy_fence_jobs (namespace, job, format, birth, epoch) "
+            f"VALUES (:namespace, :job, :format, :birth, :epoch) {self._dialect.unless_there}"
+        )
+        self._run(
+            "UPDATE elasticpy_fence_jobs SET birth = :birth, epoch = :epoch "
+            f"WHERE {_JOB} AND {_OLDER}"
+        )
+
+    def _sweep_shards(self) -> None:
+        """Shuts out every shard of older generations, also those that the new total lacks."""
+        older = f"SELECT shard FROM elasticpy_fence_shards WHERE {_JOB} AND {_OLDER} ORDER BY shard"
+        # Row by row, because MySQL would lock every row of a range, current ones included.
+        for (shard,) in self._run(older):
+            self._run(
+                "UPDATE elasticpy_fence_shards SET birth = :birth, epoch = :epoch, token = -1 "
+                f"WHERE {_SHARD} AND {_OLDER}",
+                shard=shard,
+            )
+
+    def _raise_token(self) -> None:
+        self._run(
+            "INSERT INTO elasticpy_fence_shards (namespace, job, shard, birth, epoch, token) "
+            "VALUES (:namespace, :job, :shard, :birth, :epoch, :token) "
+            + self._dialect.unless_there
+        )
+        self._job_generation(self._dialect.share_lock)
+        # An equal token matches too, to wait for a commit of our own whose reply was lost.
+        self._run(
+            f"UPDATE elasticpy_fence_shards SET token = :token WHERE {_SHARD} "
+            "AND birth = :birth AND epoch = :epoch AND token <= :token"
+        )
+        if (latest := self._run(f"SELECT MAX(fire) FROM {_OLD_RUNS}")[0][0]) is not None:
+            self._run(f"DELETE FROM {_OLD_RUNS}")
+            self._run(
+                f"UPDATE elasticpy_fence_shards SET forgotten = :latest WHERE {_SHARD} "
+                "AND (forgotten IS NULL OR forgotten < :latest)",
+                latest=latest,
+            )
+
+    def _ours(self) -> AbstractContextManager[object]:
+        return self._within(self._database.transaction, self._dialect.begin_ours)
+
+    @contextmanager
+    def _within(
+        self, transaction: Callable[[], AbstractContextManager[Any]], first: tuple[str, ...]
+    ) -> Iterator[Any]:
+        try:
+            with transaction() as tx:
+                for statement in first:
+                    self._run(statement)
+                yield tx
+        finally:
+            for statement in self._dialect.restore:
+                # It fails on a connection that is gone, whose settings went with it.
+                with suppress(Exception), self._database.transaction():
+                    self._run(statement)
+
+    def _run(self, sql: str, **values: object) -> Any:
+        return self._database.run(sql, self._values | values)

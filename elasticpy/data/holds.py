@@ -1,0 +1,150 @@
+"""Keeping locks alive, and knowing how long they can be trusted."""
+
+import os
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from elasticpy.errors import ElasticpyError
+
+_TRUSTED_SHARE = 2 / 3
+_RENEWALS_PER_TTL = 6
+
+
+class Store(Protocol):
+    """A call that raises may or may not have taken effect."""
+
+    def ttl(self) -> float:
+        """For how many seconds a lock outlives the last sign of its holder."""
+
+    def take(self, names: Sequence[str], owner: str, partial: bool) -> tuple[list[str], str | None]:
+        """The names that it took, and without `partial` one that someone else holds."""
+
+    def renew(self, names: Sequence[str], owner: str) -> bool:
+        """Whether all the names are still the owner's."""
+
+    def release(self, names: Sequence[str], owner: str) -> bool:
+        """Frees those that are the owner's, and says whether all were."""
+
+    def await_release(self, name: str, seconds: float) -> None:
+        """Returns when the name may be free, and after `seconds` at the latest."""
+
+    def advance(self, name: str, tick: int) -> bool:
+        """Records the tick, unless it or a later one is recorded."""
+
+    def now(self) -> int:
+        """The store's clock, in epoch milliseconds."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(eq=False)
+class Hold:
+    names: list[str]
+    owner: str = field(default_factory=lambda: os.urandom(16).hex())
+    trusted_until: float = 0
+    lost: bool = False
+    released: bool = False
+
+    def is_lost(self) -> bool:
+        if self.names and not self.released and time.monotonic() >= self.trusted_until:
+            self.lost = True
+        return self.lost
+
+
+class Keeper:
+    """One thread renews all of a process's holds, and repeats the releases that failed."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._state = threading.Lock()
+        self._holds: set[Hold] = set()
+        self._renewing = False
+        self._closed = threading.Event()
+
+    def take(self, names: list[str], *, partial: bool) -> tuple[Hold, str | None]:
+        hold = Hold(names)
+        if not names:
+            return hold, None
+        ttl = self.store.ttl()
+        hold.trusted_until = time.monotonic() + ttl * _TRUSTED_SHARE
+        try:
+            hold.names, busy = self.store.take(names, hold.owner, partial)
+        except BaseException:
+            # It may have landed, and under a live session it would then stay for ever.
+            hold.released = True
+            self._keep(hold, ttl)
+            raise
+        if hold.names:
+            self._keep(hold, ttl)
+            if busy is not None:
+                self.release(hold)
+        return hold, busy
+
+    def release(self, hold: Hold) -> None:
+        if hold.released or not hold.names:
+            return
+        hold.is_lost()
+        hold.released = True
+        with self._state:
+            if hold not in self._holds:
+                return
+            self._holds.remove(hold)
+        try:
+            hold.lost |= not self.store.release(hold.names, hold.owner)
+        except BaseException as error:
+            self._keep(hold, 1)
+            if not isinstance(error, ElasticpyError):
+                raise
+
+    def close(self) -> None:
+        self._closed.set()
+        with self._state:
+            holds, self._holds = self._holds, set()
+        for hold in holds:
+            hold.lost |= not hold.released
+        with suppress(ElasticpyError):
+            for hold in holds:
+                self.store.release(hold.names, hold.owner)
+        self.store.close()
+
+    def _keep(self, hold: Hold, ttl: float) -> None:
+        with self._state:
+            self._holds.add(hold)
+            if not self._renewing:
+                self._renewing = True
+                pause = min(ttl / _RENEWALS_PER_TTL, 1)
+                threading.Thread(
+                    target=self._renew, args=[pause], name="elasticpy-locks", daemon=True
+                ).start()
+
+    def _renew(self, pause: float) -> None:
+        while not self._closed.wait(pause):
+            with self._state:
+                # Those still in use first, since each call to a dead store takes seconds.
+                holds = sorted(self._holds, key=lambda hold: hold.released)
+                if not holds:
+                    self._renewing = False
+                    return
+            for hold in holds:
+                with suppress(ElasticpyError):
+                    self._tend(hold)
+
+    def _tend(self, hold: Hold) -> None:
+        with self._state:
+            if hold not in self._holds:
+                return
+            owed_release = hold.released
+        if owed_release:
+            self.store.release(hold.names, hold.owner)
+            with self._state:
+                self._holds.discard(hold)
+            return
+        ttl, sent = self.store.ttl(), time.monotonic()
+        whole = self.store.renew(hold.names, hold.owner)
+        if not hold.released and not hold.is_lost():
+            hold.lost |= not whole
+            hold.trusted_until = sent + ttl * _TRUSTED_SHARE

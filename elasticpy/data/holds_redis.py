@@ -1,0 +1,114 @@
+"""Locks as Redis keys that hold their owner's name."""
+
+import random
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from elasticpy.errors import AccessDenied, ConfigError, RegistryUnavailable, needs_extra
+
+# redis-py repeats a call whose reply was lost, so a key that is already ours counts as taken.
+_TAKE = """
+local owner, ttl, partial = ARGV[1], ARGV[2], ARGV[3] == '1'
+local function busy(key)
+  local holder = redis.call('GET', key)
+  return holder and holder ~= owner
+end
+if not partial then
+  for at, key in ipairs(KEYS) do
+    if busy(key) then return {at} end
+  end
+end
+local missed = {}
+for at, key in ipairs(KEYS) do
+  if not redis.call('SET', key, owner, 'NX', 'PX', ttl) and busy(key) then
+    missed[#missed + 1] = at
+  end
+end
+return missed
+"""
+_IF_OWNED = """
+local owned = 0
+for _, key in ipairs(KEYS) do
+  if redis.call('GET', key) == ARGV[1] then
+    redis.call({command})
+    owned = owned + 1
+  end
+end
+return owned
+"""
+_RENEW = _IF_OWNED.format(command="'PEXPIRE', key, ARGV[2]")
+_RELEASE = _IF_OWNED.format(command="'DEL', key")
+_ADVANCE = """
+local last = redis.call('GET', KEYS[1])
+if last and tonumber(last) >= tonumber(ARGV[1]) then return 0 end
+redis.call('SET', KEYS[1], ARGV[1])
+return 1
+"""
+
+
+class RedisStore:
+    def __init__(self, url: str, namespace: str, ttl: float) -> None:
+        with needs_extra("redis", "A lock in Redis"):
+            import redis
+            from redis.backoff import NoBackoff
+            from redis.retry import Retry
+        patience = min(5, max(ttl, 1))
+        try:
+            self._redis = redis.Redis.from_url(
+                url,
+                socket_timeout=patience,
+                socket_connect_timeout=patience,
+                retry=Retry(NoBackoff(), 1),
+            )
+        except ValueError:
+            raise ConfigError(
+                "The lock store is not a Redis URL. Write redis://HOST:PORT/0, or rediss://."
+            ) from None
+        self._namespace, self._ttl = namespace, ttl
+
+    def ttl(self) -> float:
+        return self._ttl
+
+    def take(self, names: Sequence[str], owner: str, partial: bool) -> tuple[list[str], str | None]:
+        missed = set(self._on_locks(_TAKE, names, owner, int(partial)))
+        if missed and not partial:
+            return [], names[missed.pop() - 1]
+        return [name for at, name in enumerate(names, 1) if at not in missed], None
+
+    def renew(self, names: Sequence[str], owner: str) -> bool:
+        return bool(self._on_locks(_RENEW, names, owner) == len(names))
+
+    def release(self, names: Sequence[str], owner: str) -> bool:
+        return bool(self._on_locks(_RELEASE, names, owner) == len(names))
+
+    def await_release(self, name: str, seconds: float) -> None:
+        # Redis tells no one of an expiry unless its operator has turned that on.
+        time.sleep(min(seconds, random.uniform(0.005, 0.05)))
+
+    def advance(self, name: str, tick: int) -> bool:
+        return bool(self._call("EVAL", _ADVANCE, 1, f"{self._namespace}:once-1:{name}", tick))
+
+    def now(self) -> int:
+        seconds, micros = self._call("TIME")
+        return int(seconds) * 1000 + int(micros) // 1000
+
+    def close(self) -> None:
+        self._redis.close()
+
+    def _on_locks(self, script: str, names: Sequence[str], owner: str, *more: int) -> Any:
+        keys = [f"{self._namespace}:lock:{name}".encode(errors="surrogatepass") for name in names]
+        return self._call("EVAL", script, len(keys), *keys, owner, round(self._ttl * 1000), *more)
+
+    def _call(self, *command: object) -> Any:
+        from redis import exceptions
+
+        try:
+            return self._redis.execute_command(*command)  # type: ignore[no-untyped-call]
+        except (exceptions.AuthenticationError, exceptions.NoPermissionError) as error:
+            raise AccessDenied(f"Redis refused us: {error} Check the URL's user.") from None
+        except exceptions.RedisError as error:
+            raise RegistryUnavailable(
+                f"Cannot use Redis: {str(error).rstrip('.')}. Check that it is running, "
+                "and that the URL names its primary."
+            ) from None

@@ -1,0 +1,121 @@
+"""Locks as ephemeral nodes, in ZooKeeper or the embedded registry.
+
+They stand beside the namespace, since only jobs may stand under it. Each is one node with no
+parent of its own, so nothing is left when it goes.
+"""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from urllib.parse import quote
+
+from elasticpy.registry.address import Address
+from elasticpy.registry.client import Client
+from elasticpy.registry.port import Check, Committed, Conflict, Create, Delete, Op, Set, chunks
+
+_PLAIN = re.compile(r"[A-Za-z0-9_:-]{1,100}")
+_PER_TRANSACTION = 1000
+_LONGEST_STEP = 100
+
+
+class RegistryStore:
+    def __init__(self, address: Address, namespace: str) -> None:
+        self._client = Client(address.open())
+        self._locks = f"/{namespace}.locks"
+        self._ticks = f"/{namespace}.once-1"
+        self._per_transaction = _PER_TRANSACTION if len(namespace.encode()) < 200 else 400
+
+    def ttl(self) -> float:
+        return self._client.session().timeout
+
+    def take(self, names: Sequence[str], owner: str, partial: bool) -> tuple[list[str], str | None]:
+        taken: list[str] = []
+        for part in chunks(names, self._per_transaction):
+            while part:
+                # Tying later parts to the marker keeps the whole hold in one session.
+                marker = self._marker(owner)
+                first: Op = Check(marker) if taken else Create(marker, ephemeral=True)
+                creates = [Create(path, owner.encode(), True) for path in self._paths(part)]
+                result = self._client.transact([first, *creates])
+                if isinstance(result, Committed):
+                    taken += part
+                    break
+                if result.index == 0:
+                    # The session has expired with what it took, or the folder is yet to be made.
+                    self._client.ensure(self._locks)
+                    return self.take(names, owner, partial)
+                if not partial:
+                    return taken, part[result.index - 1]
+                nodes = self._client.get_many(self._paths(part))
+                part = [name for name, node in zip(part, nodes, strict=True) if node is None]
+        return taken, None
+
+    def renew(self, names: Sequence[str], owner: str) -> bool:
+        self._client.sync()
+        return len(self._owned(names, owner)) == len(names)
+
+    def release(self, names: Sequence[str], owner: str) -> bool:
+        # A delete cannot name the node's owner. While the marker stands the session does too, so
+        # what was read as ours cannot have expired and become someone else's.
+        marker = self._marker(owner)
+        owned = self._owned(names, owner)
+        parts = chunks(owned, self._per_transaction) or [[]]
+        for part in parts:
+            guard = Delete(marker) if part is parts[-1] else Check(marker)
+            result = self._client.transact([guard, *map(Delete, part)])
+            if isinstance(result, Conflict):
+                if result.index:
+                    self.release(names, owner)
+                return False
+        return len(owned) == len(names)
+
+    def await_release(self, name: str, seconds: float) -> None:
+        mark = self._client.mark()
+        if self._client.get(self._paths([name])[0], watch=True):
+            self._client.wait(mark, seconds)
+
+    def advance(self, name: str, tick: int) -> bool:
+        path, data = f"{self._ticks}/{_step(name)}", b"%d" % tick
+        while True:
+            node = self._client.get(path)
+            if node and int(node.data) >= tick:
+                return False
+            if node is None:
+                self._client.ensure(self._ticks)
+            write = Set(path, data, node.version) if node else Create(path, data)
+            if isinstance(self._client.transact([write]), Committed):
+                return True
+
+    def now(self) -> int:
+        while isinstance(result := self._client.transact([Set(self._ticks, b"")]), Conflict):
+            self._client.ensure(self._ticks)
+        return result.time
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _owned(self, names: Sequence[str], owner: str) -> list[str]:
+        paths, data = self._paths(names), owner.encode()
+        nodes = self._client.get_many(paths)
+        # A session that this process has given up on may linger, but nothing keeps it alive.
+        session = self._client.session().session
+        return [
+            path
+            for path, node in zip(paths, nodes, strict=True)
+            if node and node.data == data and node.owner == session
+        ]
+
+    def _marker(self, owner: str) -> str:
+        return f"{self._locks}/@{owner}"
+
+    def _paths(self, names: Sequence[str]) -> list[str]:
+        return [f"{self._locks}/{_step(name)}" for name in names]
+
+
+def _step(name: str) -> str:
+    """A node's name for any text: readable where it can be, and never the same for two."""
+    if _PLAIN.fullmatch(name):
+        return name
+    data = name.encode(errors="surrogatepass")
+    escaped = quote(data, safe=":").replace(".", "%2E")
+    return escaped if 0 < len(escaped) <= _LONGEST_STEP else f"#{hashlib.sha256(data).hexdigest()}"

@@ -1,0 +1,111 @@
+"""Walking a slice by key, a batch at a time, with a checkpoint after each."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from typing import Any
+
+from elasticpy.context import ShardContext
+from elasticpy.core.durations import Duration
+from elasticpy.data.database import aconnected, is_django
+from elasticpy.data.fence import fenced
+from elasticpy.data.slices import Shard
+from elasticpy.data.walk import Walk
+from elasticpy.errors import Fail
+
+
+def scan(
+    ctx: ShardContext | Shard,
+    database: Any,
+    query: Any,
+    *,
+    key: Any,
+    size: int = 1000,
+    where: Any = None,
+    name: str | None = None,
+) -> Iterator[list[Any]]:
+    """Gives the query's rows in the slice `where` (`ctx.where(key)`), in batches, by `key`.
+
+    Asking for the next batch checkpoints the last, so an interrupted batch comes again.
+    """
+    walk = Walk(ctx, query, key, size, where, name)
+    walk.resume()
+    while walk.goes_on() and (batch := walk.read(database)):
+        yield batch
+        if not is_django(database) and hasattr(database, "commit"):
+            # The checkpoint must not get ahead of what the caller wrote through this session.
+            database.commit()
+        if isinstance(ctx, ShardContext):
+            ctx.checkpoint(walk.state())
+
+
+async def ascan(
+    ctx: ShardContext | Shard,
+    database: Any,
+    query: Any,
+    *,
+    key: Any,
+    size: int = 1000,
+    where: Any = None,
+    name: str | None = None,
+) -> AsyncIterator[list[Any]]:
+    walk = Walk(ctx, query, key, size, where, name)
+    walk.resume()
+    while walk.goes_on():
+        async with aconnected(database) as reader:
+            batch = await reader.run_sync(walk.read)
+        if not batch:
+            return
+        yield batch
+        if reader is database:
+            await database.commit()
+        if isinstance(ctx, ShardContext):
+            await ctx.acheckpoint(walk.state())
+
+
+def scan_fenced(
+    ctx: ShardContext,
+    database: Any,
+    query: Any,
+    process: Callable[[Any, list[Any]], object],
+    *,
+    key: Any,
+    size: int = 1000,
+    where: Any = None,
+    name: str | None = None,
+    idle: Duration = 30,
+) -> None:
+    """Calls `process(tx, batch)`, committing each batch with its checkpoint: exactly once."""
+    with Walk(ctx, query, key, size, where, name) as walk:
+        while walk.goes_on():
+            with fenced(ctx, database, idle=idle) as tx:
+                walk.resume(in_block=True)
+                if batch := walk.read(tx):
+                    _refuse_coroutine(process(tx, batch))
+                    ctx.checkpoint(walk.state())
+
+
+async def ascan_fenced(
+    ctx: ShardContext,
+    database: Any,
+    query: Any,
+    process: Callable[[Any, list[Any]], Awaitable[object]],
+    *,
+    key: Any,
+    size: int = 1000,
+    where: Any = None,
+    name: str | None = None,
+    idle: Duration = 30,
+) -> None:
+    with Walk(ctx, query, key, size, where, name) as walk:
+        while walk.goes_on():
+            async with fenced(ctx, database, idle=idle) as tx:
+                walk.resume(in_block=True)
+                if batch := await tx.run_sync(walk.read):
+                    await process(tx, batch)
+                    await ctx.acheckpoint(walk.state())
+
+
+def _refuse_coroutine(result: object) -> None:
+    """The batch would count as done, though its work had never begun."""
+    if isinstance(result, Coroutine):
+        result.close()
+        raise Fail("scan_fenced was given an async function. Use ascan_fenced.")

@@ -1,0 +1,135 @@
+"""Where a scan stands, and how it reads its next batch."""
+
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any, Protocol, Self
+from uuid import UUID
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from elasticpy.context import ShardContext
+from elasticpy.data.slices import Shard
+from elasticpy.errors import ConfigError, Fail
+
+_FORMAT = 1
+_TYPES = {kind.__name__: kind for kind in (int, str, bytes, UUID, date, datetime, Decimal)}
+
+
+class Pages(Protocol):
+    name: str
+    """The key's, with its table."""
+
+    def has_null_key(self, database: Any) -> bool: ...
+
+    def after(self, database: Any, key: Any, count: int) -> list[Any]:
+        """The first rows past `key`, or from the start when it is None."""
+
+    def key_of(self, row: Any) -> Any: ...
+
+
+@dataclass
+class _Scans:
+    """An attempt's scans share its one checkpoint."""
+
+    begun: set[str] = field(default_factory=set)
+    positions: dict[str, Any] = field(default_factory=dict)
+
+
+_scans: WeakKeyDictionary[ShardContext, _Scans] = WeakKeyDictionary()
+
+
+class Walk:
+    def __init__(
+        self,
+        ctx: ShardContext | Shard,
+        query: Any,
+        key: Any,
+        size: int,
+        where: Any,
+        name: str | None,
+    ) -> None:
+        if type(size) is not int or size < 1:
+            raise ConfigError(f"size is {size!r}. Give a number of rows, such as 1000.")
+        self._ctx = ctx if isinstance(ctx, ShardContext) else None
+        mine = ctx.where(key) if where is None else where
+        self._pages: Pages = _pages(query, key, mine)
+        self._size = size
+        self._name = name or self._pages.name
+        self._last: Any = None
+        self._more = True
+        self._scans = _scans.setdefault(self._ctx, _Scans()) if self._ctx else _Scans()
+        if self._name in self._scans.begun:
+            raise Fail(
+                f"This run has already scanned by {self._name}, and a second scan would resume "
+                "from the position of the first. Give each scan its own name=."
+            )
+        self._scans.begun.add(self._name)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind:
+            # The handler may catch the error and scan again, from what was committed.
+            self._scans.begun.discard(self._name)
+            self._scans.positions.pop(self._name, None)
+
+    def goes_on(self) -> bool:
+        if self._more and self._ctx:
+            self._ctx._raise_if_cancelled()
+        return self._more
+
+    def resume(self, *, in_block: bool = False) -> None:
+        state = self._ctx.resume_from if self._ctx else None
+        if state is None:
+            self._last = None
+            return
+        if not isinstance(state, dict) or state.get("elasticpy.scan") != _FORMAT:
+            raise Fail(
+                "This run has a checkpoint that no scan made, and a run has only one. "
+                "Do not call ctx.checkpoint in a handler that scans."
+            )
+        stored = state["after"]
+        # Inside a block, what was read is what was last committed. Outside, it is only where the
+        # attempt began.
+        known = self._scans.positions
+        self._scans.positions = known | stored if in_block else stored | known
+        if self._name in stored:
+            kind, value = stored[self._name]
+            self._last = msgspec.convert(value, _TYPES[kind])
+
+    def read(self, database: Any) -> list[Any]:
+        pages = self._pages
+        if self._last is None and pages.has_null_key(database):
+            raise Fail(f"{pages.name} is NULL in some rows. Scan by the primary key.")
+        # One row more shows whether this is the last batch, and whether the cut would lose a row.
+        rows = pages.after(database, self._last, self._size + 1)
+        self._more = len(rows) > self._size
+        following = pages.key_of(rows.pop()) if self._more else None
+        if rows:
+            self._last = pages.key_of(rows[-1])
+            if self._last == following:
+                raise Fail(f"{pages.name} is the same in several rows. Scan by a unique key.")
+            if self._ctx and type(self._last).__name__ not in _TYPES:
+                raise Fail(
+                    f"A scan cannot save a key of type {type(self._last).__name__}. "
+                    f"Scan by one of: {', '.join(_TYPES)}."
+                )
+        return rows
+
+    def state(self) -> dict[str, Any]:
+        position = [type(self._last).__name__, msgspec.to_builtins(self._last)]
+        self._scans.positions[self._name] = position
+        return {"elasticpy.scan": _FORMAT, "after": self._scans.positions}
+
+
+def _pages(query: Any, key: Any, mine: Any) -> Pages:
+    if hasattr(query, "values_list"):
+        from elasticpy.data.pages_django import DjangoPages
+
+        return DjangoPages(query, key, mine)
+    from elasticpy.data.pages_sqlalchemy import SqlAlchemyPages
+
+    return SqlAlchemyPages(query, key, mine)

@@ -1,0 +1,31 @@
+"""Slices yesterday by time, and books each part exactly once behind the fence."""
+
+from elasticpy.context import ShardContext
+from elasticpy.data import Shard, yesterday
+from elasticpy.examples.bundle import app
+
+
+@app.job(
+    "dailyReconciliation",
+    cron="0 0 2 * * ?",
+    shards=4,
+    failover=True,
+    catch_up="all",
+    catch_up_window="7d",
+    description="Books yesterday's takings in the ledger",
+)
+def daily_reconciliation(ctx: ShardContext) -> None:
+    from sqlalchemy import func, insert, select
+
+    from elasticpy.data import fenced
+    from elasticpy.examples.database import open_shop
+    from elasticpy.examples.shop import ledger, orders
+
+    start, end = yesterday(ctx.fire_time)
+    mine = Shard.of(ctx).between(start, end).where(orders.c.created_at)
+    takings = select(func.count(), func.coalesce(func.sum(orders.c.cents), 0))
+    with fenced(ctx, open_shop(ctx, orders, ledger), final=True) as tx:
+        count, cents = tx.execute(takings.where(mine, orders.c.status == "paid")).one()
+        entry = {"day": start.date(), "run_id": ctx.run_id, "orders": count, "cents": int(cents)}
+        tx.execute(insert(ledger), entry)
+    ctx.log.info("takings.booked", day=str(start.date()), orders=count, cents=int(cents))

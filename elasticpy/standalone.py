@@ -1,0 +1,108 @@
+"""A run in the calling thread, with no registry: for static shards and for tests."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from datetime import datetime
+
+from msgspec.structs import replace
+from structlog.typing import FilteringBoundLogger
+
+from elasticpy.app import Job
+from elasticpy.context import ShardContext
+from elasticpy.core.attempt import Cause, Ending, Facts, Raised, Returned, Stopped
+from elasticpy.core.config import parse_shard_parameters
+from elasticpy.data.slices import Shard
+from elasticpy.execution.calls import call
+from elasticpy.execution.listeners import Listener
+from elasticpy.inspection.wording import parse_moment
+from elasticpy.observe import logs
+
+_LOOK_EVERY = 0.05
+
+
+def facts_of(
+    job: Job, mine: Shard, instance: str, zone: str, at: datetime | str, parameter: str | None
+) -> Facts:
+    return Facts(
+        job=job.name,
+        shard=mine.shard,
+        total=mine.total,
+        instance=instance,
+        fire=parse_moment(at, zone),
+        zone=zone,
+        shard_parameter=parse_shard_parameters(job.config.shard_parameters).get(mine.shard),
+        parameter=job.config.parameter if parameter is None else parameter,
+        streaming=job.config.streaming,
+    )
+
+
+class Attempt(Listener):
+    """Its own link, and its own listener, which is how it learns what the handler raised."""
+
+    def __init__(self, job: Job, facts: Facts) -> None:
+        self._job, self._facts = job, facts
+        self._seen: Cause | None = None
+        self.context = ShardContext(facts, self)
+        self.error: BaseException | None = None
+        self.stop: Cause | None = None
+        self.deadline = math.inf
+
+    def run(self) -> Ending:
+        ending = call(self._job.handler, (*self._job.listeners, self), self.context)
+        if self._seen and isinstance(ending, Returned | Raised):
+            return Stopped(self._seen)
+        return ending
+
+    def following(self) -> Facts:
+        """What the run's next attempt is told."""
+        return replace(self._facts, attempt=self._facts.attempt + 1)
+
+    def after_run(self, ctx: ShardContext, error: BaseException | None) -> None:
+        self.error = error
+
+    def cause(self) -> Cause | None:
+        self._seen = self._seen or self._due()
+        return self._seen
+
+    def wait(self, seconds: float) -> None:
+        # It polls because `stop` is set by a signal handler, which must take no lock.
+        next_pause = self._pauses(seconds)
+        while pause := next_pause():
+            time.sleep(pause)
+
+    async def await_for(self, seconds: float) -> None:
+        next_pause = self._pauses(seconds)
+        while pause := next_pause():
+            await asyncio.sleep(pause)
+
+    def save(self, checkpoint: str) -> None:
+        self._facts = replace(self._facts, checkpoint=checkpoint)
+
+    async def asave(self, checkpoint: str) -> None:
+        self.save(checkpoint)
+
+    def wants_hand_over(self) -> bool:
+        return False
+
+    def wants_stream_end(self) -> bool:
+        return False
+
+    def guard(self) -> None:
+        return None
+
+    def logger(self) -> FilteringBoundLogger:
+        return logs.logger()
+
+    def _due(self) -> Cause | None:
+        return self.stop or (Cause.TIMEOUT if time.monotonic() >= self.deadline else None)
+
+    def _pauses(self, seconds: float) -> Callable[[], float]:
+        end = time.monotonic() + seconds
+        return lambda: 0 if self._due() else max(0, min(_LOOK_EVERY, end - time.monotonic()))
+
+
+def is_retried(ending: Ending) -> bool:
+    """Whether an attempt that ends so gets another, while the job's `retries` last."""
+    return ending == Stopped(Cause.TIMEOUT) or (isinstance(ending, Raised) and not ending.final)

@@ -1,0 +1,160 @@
+"""Running jobs in a unit test: in the calling thread, with no registry and no waiting."""
+
+import asyncio
+import time
+from datetime import UTC, datetime
+from typing import Literal, Self
+
+from msgspec.structs import replace
+
+from elasticpy.app import App, Job
+from elasticpy.context import ShardContext
+from elasticpy.core.attempt import Cause, Facts, Fence, Raised, Returned
+from elasticpy.data.slices import Shard
+from elasticpy.errors import ConfigError
+from elasticpy.execution.calls import finish
+from elasticpy.execution.kinds import is_async
+from elasticpy.execution.listeners import Fire
+from elasticpy.inspection.wording import parse_moment
+from elasticpy.standalone import Attempt, facts_of, is_retried
+
+__all__ = ["Run", "run_fire", "run_shard"]
+
+# Its own namespace, so that a test's tokens never shut out a worker on the same database.
+_FENCE = Fence("elasticpy.testing", 0, 0)
+
+
+class Run:
+    """One shard of one fire, as its latest attempt left it."""
+
+    outcome: Literal["succeeded", "failed", "interrupted"]
+    context: ShardContext
+    """What the latest attempt was given. Keep it to play a worker that wakes after `resume`."""
+    error: BaseException | None
+    """What the handler raised, if the run failed."""
+
+    def __init__(self, job: Job, facts: Facts) -> None:
+        self._job, self._next = job, facts
+
+    def __repr__(self) -> str:
+        return f"<Run {self.context.run_id} {self.outcome} on attempt {self.context.attempt}>"
+
+    def resume(self, *, interrupt_after: int | None = None, check: bool = True) -> Self:
+        """Makes a new attempt, as a peer would. After a success: as if the settle had been lost."""
+        _refuse_event_loop(self._job)
+        for _ in range(self._job.config.retries + 1):
+            facts = replace(self._next, token=_token(self._next.token), fence=_FENCE)
+            attempt = _TestAttempt(self._job, facts, interrupt_after)
+            ending = attempt.run()
+            self.context, self._next = attempt.context, attempt.following()
+            # A failed assertion is the test's own verdict.
+            if not is_retried(ending) or isinstance(attempt.error, AssertionError):
+                break
+        self.error = attempt.error if isinstance(ending, Raised) else None
+        if self.error is None:
+            self.outcome = "succeeded" if isinstance(ending, Returned) else "interrupted"
+        else:
+            self.outcome = "failed"
+            if check:
+                raise self.error
+        return self
+
+
+def run_shard(
+    app: App,
+    job: str,
+    shard: int = 0,
+    *,
+    total: int | None = None,
+    at: datetime | str | None = None,
+    parameter: str | None = None,
+    last_success: datetime | str | None = None,
+    interrupt_after: int | None = None,
+    check: bool = True,
+) -> Run:
+    """Runs one shard, with the job's retries. With `check`, a failed run raises its error.
+
+    `interrupt_after=2` stops the handler at its second checkpoint, and 0 cancels it from the start.
+    """
+    (defined,) = app._select([job])
+    zone = defined.config.timezone or "UTC"
+    mine = Shard(shard, defined.config.total if total is None else total)
+    facts = facts_of(defined, mine, "test", zone, at or _fresh_moment(), parameter)
+    if last_success is not None:
+        facts = replace(facts, last_success=parse_moment(last_success, zone))
+    return Run(defined, facts).resume(interrupt_after=interrupt_after, check=check)
+
+
+def run_fire(
+    app: App,
+    job: str,
+    *,
+    total: int | None = None,
+    at: datetime | str | None = None,
+    parameter: str | None = None,
+    check: bool = True,
+) -> list[Run]:
+    """Runs every shard of one fire in turn, between the hooks of the job's listeners."""
+    (defined,) = app._select([job])
+    first = Shard(0, defined.config.total if total is None else total)
+    at = at or _fresh_moment()
+    facts = facts_of(defined, first, "test", defined.config.timezone or "UTC", at, parameter)
+    fire_time = Attempt(defined, facts).context.fire_time
+    fire = Fire(job, fire_time, first.total, facts.parameter, f"{job}:{fire_time.isoformat()}")
+    _refuse_event_loop(defined)
+    for hook in defined.hooks("before_fire"):
+        finish(hook(fire))
+    runs = [
+        run_shard(app, job, shard, total=total, at=at, parameter=parameter, check=False)
+        for shard in range(first.total)
+    ]
+    for hook in defined.hooks("after_fire"):
+        finish(hook(fire, {shard: run.outcome for shard, run in enumerate(runs)}))
+    for run in runs:
+        if check and run.error:
+            raise run.error
+    return runs
+
+
+class _TestAttempt(Attempt):
+    def __init__(self, job: Job, facts: Facts, interrupt_after: int | None) -> None:
+        super().__init__(job, facts)
+        self._checkpoints_left = interrupt_after
+        if interrupt_after == 0:
+            self.stop = Cause.LEASE
+
+    def wait(self, seconds: float) -> None:
+        return None
+
+    async def await_for(self, seconds: float) -> None:
+        await asyncio.sleep(0)
+
+    def wants_hand_over(self) -> bool:
+        """Is asked once for each checkpoint, when it has been stored."""
+        if self._checkpoints_left is None:
+            return False
+        self._checkpoints_left -= 1
+        return self._checkpoints_left <= 0
+
+
+def _token(last: int) -> int:
+    """From the clock, so that it also passes those of earlier tests on the same database."""
+    return max(last + 1, time.time_ns() // 1000)
+
+
+def _fresh_moment() -> datetime:
+    """Now, but never the millisecond of an earlier call, which would be the same run."""
+    time.sleep(0.001)
+    return datetime.now(UTC)
+
+
+def _refuse_event_loop(job: Job) -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return
+    if is_async(job.handler):
+        raise ConfigError(
+            "An async handler is run on a loop of its own, and this thread already has one. "
+            "Make the test a plain function, or use `await asyncio.to_thread(run_shard, ...)`."
+        )
