@@ -9,7 +9,7 @@ x-elasticpy: &elasticpy
     context: .
     dockerfile: deploy/Dockerfile
   restart: unless-stopped
-  depends_on:
+  depends_on: &servers
     zookeeper:
       condition: service_healthy
     postgres:
@@ -56,10 +56,18 @@ services:
       ELASTICPY_EXAMPLE_DATABASE: *database
     volumes:
       - ./deploy/compose/shop.py:/app/shop.py:ro
+    healthcheck:
+      test: [CMD, test, -e, /tmp/shop-is-open]
+      interval: 1s
+      retries: 60
 
   worker:
     <<: *elasticpy
     command: [worker, --job, closeUnpaid]
+    depends_on:
+      <<: *servers
+      shop:
+        condition: service_healthy
     environment:
       ELASTICPY_ZK: zookeeper:2181
       ELASTICPY_EXAMPLE_DATABASE: *database

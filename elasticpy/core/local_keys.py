@@ -4,6 +4,8 @@ import re
 
 _CODE = ("elasticjobclass", "elasticjobtype", "elasticpy.isolation")
 _FAMILIES = ("script.", "http.", "email.", "webhook.", "slack.", "dingtalk.", "wechat.")
+# A worker's own file, given by mistake where stored config belongs.
+_SECTIONS = ("elasticjob", "elastic-job")
 _SECRET = re.compile(
     r"passw(or)?d|pwd|secret|token|credential|digest|webhook|headers\.|(api|access|private).?key"
 )
@@ -12,6 +14,8 @@ _SECRET = re.compile(
 def is_local(key: str) -> bool:
     """`key` is a stored key such as `props.http.uri`, or the bare name of a prop."""
     name = key.removeprefix("props.").lower()
+    if key.lower().partition(".")[0] in _SECTIONS:
+        return True
     return name in _CODE or name.startswith(_FAMILIES) or is_secret(name)
 
 

@@ -1,0 +1,97 @@
+import base64
+import json
+from urllib.parse import unquote
+
+import pytest
+
+from elasticpy import App, ConfigError, ElasticpyError, HttpJob
+from elasticpy.config.apps import app_from_file
+from elasticpy.config.files import load_file
+from elasticpy.testing import run_shard
+from tests.support.ports import reserve_port
+
+
+def run(job, **options):
+    app = App()
+    app.job("settle", **options)(job)
+    return run_shard(app, "settle")
+
+
+def test_a_request_carries_the_files_props_and_elasticjobs_context(service, tmp_path):
+    (tmp_path / "a.yml").write_text(
+        f"""
+        elasticjob.jobs.对账:
+          elasticJobType: HTTP
+          shardingTotalCount: 2
+          shardingItemParameters: 1=北京
+          jobParameter: "a\\r\\nX-Injected: 1"
+          props:
+            http.uri: {service.url.replace("//", "//me:p%40ss@")}/run?a=1
+            http.method: put
+            http.data: '{{"city": "北京"}}'
+            http.content.type: application/json
+            http.headers.X-Key: k
+        """,
+        "utf-8",
+    )
+    done = run_shard(app_from_file(load_file(tmp_path / "a.yml")), "对账", 1)
+    [call] = service.calls
+    assert (call.method, call.path, call.json) == ("PUT", "/run?a=1", {"city": "北京"})
+    assert (call.headers["Content-Type"], call.headers["X-Key"]) == ("application/json", "k")
+    assert base64.b64decode(call.headers["Authorization"].split()[1]) == b"me:p@ss"
+    assert unquote(call.headers["Idempotency-Key"]) == done.context.run_id
+    context = json.loads(call.headers["shardingContext"])
+    assert (context["shardingItem"], context["shardingParameter"]) == (1, "北京")
+    assert context["jobParameter"] == "a\r\nX-Injected: 1"
+    assert call.headers["X-Injected"] is None
+
+
+@pytest.mark.parametrize("path", ["/status/200", "/status/204", "/endless"])
+def test_s26_any_2xx_succeeds_however_long_its_reply(service, path):
+    assert run(HttpJob(service.url + path)).outcome == "succeeded"
+    assert len(service.calls) == 1
+
+
+@pytest.mark.parametrize("status", [302, 404, 500])
+def test_s26_any_other_status_fails_with_one_call_per_attempt(service, status):
+    with pytest.raises(ElasticpyError, match=f"answered {status}"):
+        run(HttpJob(f"{service.url}/status/{status}"), retries=2)
+    assert [call.headers["Elasticpy-Attempt"] for call in service.calls] == ["1", "2", "3"]
+    assert len({call.headers["Idempotency-Key"] for call in service.calls}) == 1
+
+
+def test_s26_the_read_timeout_limits_the_wait(service):
+    with pytest.raises(ElasticpyError, match=r"silent for 0\.2 s"):
+        run(HttpJob(f"{service.url}/hang", read_timeout="200ms"))
+
+
+def test_a_service_that_is_down_is_named_by_its_host_alone():
+    host = f"127.0.0.1:{reserve_port()}"
+    with pytest.raises(ElasticpyError, match=f"The call to {host} failed") as caught:
+        run(HttpJob(f"http://me:hunter2@{host}/hunter2?key=hunter2"))
+    assert "hunter2" not in str(caught.value)
+
+
+def test_the_environments_proxy_is_used(service, monkeypatch):
+    monkeypatch.setenv("http_proxy", service.url)
+    monkeypatch.setenv("no_proxy", "other.invalid")
+    url = f"http://127.0.0.1:{reserve_port()}/run"
+    run(HttpJob(url))
+    assert service.calls[0].path == url
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"url": "ftp://host/"}, "URL is not valid"),
+        ({"url": "http://host:99999/"}, "URL is not valid"),
+        ({"url": "http://a b/"}, "URL is not valid"),
+        ({"method": "FETCH"}, "Use one of POST"),
+        ({"method": "GET", "data": "a=1"}, "carries no data"),
+        ({"data": {"a": 1}}, "json.dumps"),
+        ({"read_timeout": 0}, "None for no limit"),
+    ],
+)
+def test_a_bad_call_fails_at_definition(options, message):
+    with pytest.raises(ConfigError, match=message):
+        HttpJob(**{"url": "http://127.0.0.1/", **options})
