@@ -6,6 +6,7 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.cluster import Cluster
 from tests.support.databases import MariaDB, PostgreSQL, Redis
 from tests.support.zookeeper import ZooKeeper
 
@@ -69,6 +70,15 @@ def zk(zookeeper):
     yield client
     client.stop()
     client.close()
+
+
+@pytest.fixture
+def cluster(zookeeper, namespace, tmp_path):
+    """Worker processes on the shared server. Their logs show when a test fails."""
+    with Cluster(tmp_path, zookeeper.hosts, namespace) as cluster:
+        yield cluster
+    for worker in cluster.workers:
+        print(f"--- worker {worker.pid}\n{worker.output[-6000:]}")
 
 
 @pytest.fixture(scope="session")

@@ -99,6 +99,12 @@ class JobTree:
     def cursor(self, shard: int, generation: str) -> str:
         return f"{self.root}/sharding/{shard}/cursor-{generation}"
 
+    def trigger(self, instance: str) -> str:
+        return f"{self.triggers}/{instance}"
+
+    def candidate(self, name: str) -> str:
+        return f"{self.latch}/{name}"
+
     def order(self, order_id: str) -> str:
         return f"{self.requests}/{order_id}"
 
@@ -126,6 +132,11 @@ class JobTree:
 
 def namespace_path(namespace: str) -> str:
     return f"/{namespace}"
+
+
+def probe_path(namespace: str, instance: str) -> str:
+    """A node that is created and deleted in one transaction, and so is never seen."""
+    return f"/{namespace}/clock-{instance}"
 
 
 def is_cursor(name: str) -> bool:

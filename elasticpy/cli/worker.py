@@ -1,0 +1,152 @@
+"""`elasticpy worker`"""
+
+import gc
+import os
+import signal
+import sys
+import time
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from elasticpy.cli.options import RegistryOptions, registry_options
+from elasticpy.errors import ConfigError
+
+if TYPE_CHECKING:
+    from elasticpy.app import App
+    from elasticpy.worker import Worker
+
+# `timeout` and other wrappers deliver one signal twice: to the child, and to its group.
+_ECHO = 0.02
+
+
+class _Names(click.types.StringParamType):
+    envvar_list_splitter = ","
+
+
+@click.command(
+    "worker",
+    epilog="""\b
+Examples:
+  elasticpy worker --job closeUnpaid                  the bundled example, on this machine
+  elasticpy worker --app shop.jobs:app --zk zk1:2181  all of your app's jobs
+  elasticpy worker --config application.yml           ElasticJob's file, as it is
+
+SIGTERM or Ctrl-C drains the worker. A second one ends it at once.""",
+)
+@click.option(
+    "--job",
+    "jobs",
+    multiple=True,
+    type=_Names(),
+    metavar="NAME",
+    help="A job to run; repeat it for more.  [default: all]",
+)
+@click.option("--app", metavar="MODULE:ATTR", help="Your App.  [default: the bundled order jobs]")
+@registry_options
+@click.option(
+    "--session-timeout",
+    metavar="SECONDS",
+    help="How long a silent worker keeps its shards.  [default: 10]",
+)
+@click.option(
+    "--log-format",
+    type=click.Choice(["console", "json"]),
+    help="[default: console on a terminal, else json]",
+)
+@click.option(
+    "--concurrency", type=int, default=128, show_default=True, help="The most runs at once."
+)
+@click.option(
+    "--grace",
+    metavar="SECONDS",
+    default="25",
+    show_default=True,
+    help="How long runs may go on after SIGTERM.",
+)
+@click.option(
+    "--advertise",
+    metavar="IP",
+    help="This server's address.  [default: the one that reaches the registry]",
+)
+@click.option("--history", metavar="DATABASE_URL", help="Record every attempt in this database.")
+@click.option(
+    "--history-retention",
+    metavar="DURATION",
+    help="How long to keep records; 0 is for ever.  [default: 30d]",
+)
+@click.option(
+    "--metrics-port",
+    type=click.IntRange(1, 65535),
+    metavar="N",
+    help="Serve /metrics, /healthz and /readyz.",
+)
+def command(
+    jobs: tuple[str, ...],
+    app: str | None,
+    registry: RegistryOptions,
+    session_timeout: str | None,
+    log_format: str | None,
+    history: str | None,
+    **settings: Any,
+) -> None:
+    """Join the cluster and run jobs."""
+    from elasticpy.observe import logs
+    from elasticpy.worker import Worker
+
+    logs.configure(log_format)
+    jobs = tuple(name.strip() for name in jobs)
+    loaded = _load(app, registry, jobs)
+    loaded._select(jobs)
+    if registry.zk is None and not loaded._example:
+        raise ConfigError(
+            "Say where the workers meet: --zk HOSTS (or ELASTICPY_ZK) for ZooKeeper, or "
+            "--zk embedded for this machine alone. There is no default for your own jobs, "
+            "since a forgotten variable would make every node run everything."
+        )
+    for text in registry.file.notices if registry.file else ():
+        logs.logger().info("config.notice", message=text)
+    worker = Worker(
+        loaded,
+        zk="embedded" if registry.zk is None else registry.zk,
+        namespace=registry.namespace,
+        jobs=jobs,
+        session_timeout=session_timeout or registry.session_timeout(),
+        digest=registry.digest,
+        tls=registry.tls,
+        history=history or (registry.file.history if registry.file else None),
+        **settings,
+    )
+    _serve(worker)
+
+
+def _load(path: str | None, registry: RegistryOptions, jobs: tuple[str, ...]) -> "App":
+    from elasticpy.config.apps import app_from_file, load_app
+
+    if registry.file:
+        return app_from_file(registry.file, load_app(path) if path else None, jobs)
+    return load_app(path or "elasticpy.examples:app")
+
+
+def _serve(worker: "Worker") -> None:
+    first: float | None = None
+
+    def on_signal(number: int, _: object) -> None:
+        nonlocal first
+        if first is None:
+            first = time.monotonic()
+            worker._drain()
+        elif time.monotonic() > first + _ECHO:
+            os._exit(128 + number)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, on_signal)
+    # What is loaded by now stays for good, and a collection that walks it would delay a fire.
+    gc.freeze()
+    worker._guarded = True
+    with worker:
+        worker.wait()
+    if worker._abandoned:
+        # Only our death stops those threads. The sentinel then hands their shards on.
+        sys.stdout.flush()
+        os._exit(0)

@@ -1,0 +1,314 @@
+"""One worker: a session at a time, a member for each job, and the way out."""
+
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from random import Random
+
+from elasticpy.app import App, Job
+from elasticpy.cluster.joining import Identity, Memory
+from elasticpy.cluster.lease import Heartbeat, Lease
+from elasticpy.cluster.loop import Loop, Scope, Timer
+from elasticpy.cluster.member import Fate, Member
+from elasticpy.cluster.session import Session
+from elasticpy.cluster.site import Executor, Site
+from elasticpy.cluster.slots import Slots
+from elasticpy.cluster.timekeeping import Timekeeper
+from elasticpy.core.attempt import Cause
+from elasticpy.errors import ElasticpyError
+from elasticpy.execution.attempts import Attempt
+from elasticpy.observe.events import Events, Level
+from elasticpy.registry import tree
+from elasticpy.registry.port import Connected, Create, Disconnected, Expired, Get, Node, Registry
+
+_REJOIN_AFTER = 3.0
+_COMPLAIN_EVERY = 10.0
+# Once no handler runs, this is all that a registry which does not answer can add to an exit.
+_LAST_WRITES = 3.0
+# A job that stopped this shortly before its namespace went was not shut down, but wiped.
+_WIPE_TAKES = 30.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    app: App
+    jobs: Sequence[Job]
+    registry: Registry
+    namespace: str
+    concurrency: int
+    executor: Executor
+    events: Events
+    random: Random
+    name_instance: Callable[[str], str]
+    """Is given the local address that reaches the registry."""
+    local_zone: Callable[[], str]
+    on_session: Callable[[str | None], None] = lambda credentials: None
+    on_lease: Callable[[float], None] = lambda until: None
+
+
+class Engine:
+    """Belongs to its loop's thread. `on_stopped` is called once, with the reason if it failed."""
+
+    def __init__(
+        self, loop: Loop, setup: Setup, on_stopped: Callable[[ElasticpyError | None], None]
+    ) -> None:
+        self._loop = loop
+        self._setup = setup
+        self._on_stopped = on_stopped
+        self.instance = ""
+        self.alive: dict[tuple[str, int], Attempt] = {}
+        self.members: dict[str, Member] = {}
+        self.draining = False
+        self._slots = Slots(loop, setup.concurrency, setup.events)
+        self._memories = {job.name: Memory() for job in setup.jobs}
+        self._refused: dict[str, ElasticpyError] = {}
+        self._life = Scope(loop, self._crash)
+        self._last_complaint: float | None = None
+        self._had_lease = False
+        self._failure: ElasticpyError | None = None
+        self._last_call: Timer | None = None
+        self._reported = False
+        self._checking = False
+        self._open_session()
+
+    @property
+    def leased(self) -> bool:
+        return self._heartbeat.holds()
+
+    def drain(self, grace: float) -> None:
+        if self.draining:
+            return
+        self.draining = True
+        self._emit("worker.draining", grace=float(grace), running=len(self.alive))
+        if not self.alive and all(member.idle for member in self.members.values()):
+            return self._finish()
+        for member in [*self.members.values()]:
+            member.leave("stopped")
+        self._life.after(grace, self._end_grace)
+        self._check()
+
+    def collapse(self) -> None:
+        """For a loop that has failed: cancels the attempts, and frees the shards if none runs."""
+        self._life.close()
+        if not self.alive:
+            self._session.close()
+
+    def _open_session(self) -> None:
+        self._scope = self._life.child()
+        self._site: Site | None = None
+        self._namespace: Identity | None = None
+        self._broken = False
+        self._session = Session(
+            self._loop, self._setup.registry, partial(self._scope.call, self._hear)
+        )
+        self._heartbeat = Heartbeat(self._scope, self._session, self._extended, self._lapsed)
+
+    def _hear(self, notice: Connected | Disconnected | Expired) -> None:
+        if isinstance(notice, Connected):
+            self._connected(notice)
+        elif isinstance(notice, Disconnected):
+            now = self._loop.clock.monotonic()
+            if self._last_complaint is None or now > self._last_complaint + _COMPLAIN_EVERY:
+                self._last_complaint = now
+                where = self._setup.registry.name
+                message = f"Cannot reach {where}: {notice.cause}. Still trying; check it, and --zk."
+                self._emit("registry.unreachable", "warning", message=message)
+        else:
+            self._emit("session.expired", "warning")
+            self._end_session()
+            self._next_session()
+
+    def _connected(self, notice: Connected) -> None:
+        setup = self._setup
+        if not self.instance:
+            self.instance = setup.name_instance(notice.address)
+            self._emit(
+                "worker.started",
+                registry=setup.registry.name,
+                namespace=setup.namespace,
+                session_timeout=float(notice.timeout),
+                jobs=[job.name for job in setup.jobs],
+            )
+        elif self._last_complaint is not None:
+            self._emit("registry.connected")
+        self._last_complaint = None
+        self._heartbeat.connected(notice.timeout)
+        if self._site is None:
+            setup.on_session(self._session.connection.credentials())
+            self._site = self._new_site()
+            self._scope.spawn(self._enter(self._site))
+
+    def _new_site(self) -> Site:
+        setup = self._setup
+        probe = tree.probe_path(setup.namespace, self.instance)
+        return Site(
+            loop=self._loop,
+            session=self._session,
+            heartbeat=self._heartbeat,
+            time=Timekeeper(self._scope, self._session, probe, setup.events, self._refresh),
+            namespace=setup.namespace,
+            instance=self.instance,
+            events=setup.events,
+            executor=setup.executor,
+            slots=self._slots,
+            random=setup.random,
+            alive=self.alive,
+            returned=self._returned,
+            progress=self._progress,
+            find_strategy=setup.app._find_strategy,
+            strategies=tuple(setup.app._strategies),
+            local_zone=setup.local_zone,
+        )
+
+    async def _enter(self, site: Site) -> None:
+        path = tree.namespace_path(site.namespace)
+        while (node := await site.session.get(path)) is None:
+            await site.session.transact([Create(path)])
+        self._namespace = node.czxid, node.ctime
+        site.session.follow(self._scope, Get(path, True), self._namespace_changed)
+        await site.time.start()
+        for job in self._setup.jobs:
+            self._join(job)
+
+    def _namespace_changed(self, node: Node | None) -> None:
+        if node is None or (node.czxid, node.ctime) != self._namespace:
+            recently = self._loop.clock.monotonic() - _WIPE_TAKES
+            for memory in self._memories.values():
+                if memory.stopped is not None and memory.stopped > recently:
+                    memory.stopped = None
+            message = "The namespace's node has been deleted. Creating the jobs again."
+            self._emit("registry.emptied", "warning", message=message)
+            self._abandon_session()
+
+    def _join(self, job: Job) -> None:
+        stopped = self._memories[job.name].stopped is not None
+        out = self.draining or stopped or job.name in self._refused
+        if not out and self._site and self._namespace:
+            self.members[job.name] = Member(
+                self._site,
+                self._scope,
+                job,
+                self._memories[job.name],
+                self._namespace,
+                partial(self._gone, job),
+            )
+
+    def _gone(self, job: Job, fate: Fate) -> None:
+        del self.members[job.name]
+        if fate == "again":
+            self._scope.after(_REJOIN_AFTER, lambda: self._join(job))
+        elif isinstance(fate, ElasticpyError):
+            self._refused[job.name] = fate
+            if len(self._refused) == len(self._memories):
+                self._failure = fate
+                self.drain(0)
+        self._check()
+
+    def _refresh(self) -> None:
+        for member in self.members.values():
+            member.shards.refresh()
+
+    def _extended(self, lease: Lease, new: bool) -> None:
+        self._setup.on_lease(lease.until)
+        if new:
+            if self._had_lease:
+                self._emit("lease.regained")
+            self._had_lease = True
+            self._refresh()
+
+    def _lapsed(self) -> None:
+        if self._life.open:
+            self._emit("lease.lost", "warning", cancelled=len(self.alive))
+        for attempt in self.alive.values():
+            attempt.cancel(Cause.LEASE)
+
+    def _returned(self, attempt: Attempt) -> None:
+        job, shard = attempt.facts.job, attempt.facts.shard
+        del self.alive[job, shard]
+        if (member := self.members.get(job)) and not member.shards.holds(shard):
+            member.shards.wake([shard])
+            member.progress()
+        if not self.alive:
+            self._check()
+
+    def _progress(self, job: str) -> None:
+        if member := self.members.get(job):
+            member.progress()
+        self._check()
+
+    def _crash(self, error: Exception) -> None:
+        if isinstance(error, ElasticpyError) and not any(m.joined for m in self._memories.values()):
+            self._failure = error
+            return self.drain(0)
+        trace = "".join(traceback.format_exception(error))
+        self._emit("worker.error", "error", message="Starting a new session.", exception=trace)
+        self._abandon_session()
+
+    def _abandon_session(self) -> None:
+        """Closing it lets peers start, so that waits for the handlers that we now cancel."""
+        self._scope.close()
+        self.members.clear()
+        self._broken = True
+        self._check()
+
+    def _end_session(self) -> None:
+        self._scope.close()
+        self.members.clear()
+        self._session.close()
+
+    def _next_session(self, after: float = 0) -> None:
+        self._broken = False
+        if self.draining:
+            self._check()
+        else:
+            self._life.after(after, lambda: None if self.draining else self._open_session())
+
+    def _end_grace(self) -> None:
+        for attempt in self.alive.values():
+            attempt.cancel(Cause.GRACE)
+        self._life.after(_LAST_WRITES / 2, self._give_up)
+
+    def _check(self) -> None:
+        if not self._checking and (self.draining or self._broken):
+            self._checking = True
+            self._life.later(self._move_on)
+
+    def _move_on(self) -> None:
+        self._checking = False
+        if self.alive:
+            return
+        if not self.draining:
+            if self._broken:
+                self._end_session()
+                self._next_session(after=1)
+        elif all(member.idle for member in self.members.values()):
+            self._finish()
+        elif self._last_call is None and not any(
+            m.shards.hooks.calling for m in self.members.values()
+        ):
+            self._last_call = self._life.after(_LAST_WRITES, self._give_up)
+
+    def _give_up(self) -> None:
+        if not self.alive:
+            return self._finish()
+        # Nothing can stop a thread. The session stays, and keeps peers out, until it returns.
+        self._report(abandoned=sorted(attempt.facts.run_id for attempt in self.alive.values()))
+
+    def _finish(self) -> None:
+        wait = 1 if self.leased and self._session.connected else 0
+        self._life.close()
+        self.members.clear()
+        self._session.close(wait)
+        self._setup.on_session(None)
+        self._loop.stop()
+        self._report()
+
+    def _report(self, **fields: object) -> None:
+        if not self._reported:
+            self._reported = True
+            self._emit("worker.stopped", "warning" if fields else "info", **fields)
+            self._on_stopped(self._failure)
+
+    def _emit(self, name: str, level: Level = "info", **fields: object) -> None:
+        self._setup.events.emit(name, level, instance=self.instance or None, **fields)

@@ -1,0 +1,169 @@
+"""Hooks that run once per fire across the cluster: on whichever worker takes the fire's lock."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from msgspec.structs import replace
+
+from elasticpy.cluster.loop import Future, Scope
+from elasticpy.cluster.narration import iso
+from elasticpy.cluster.post import Post
+from elasticpy.core.attempt import Ending, Raised
+from elasticpy.core.cursor import Outcome, Run
+from elasticpy.core.durations import to_datetime
+from elasticpy.core.requests import FireRecord
+from elasticpy.core.zones import parse_zone
+from elasticpy.execution.listeners import Fire
+from elasticpy.registry import tree
+from elasticpy.registry.port import Check, Conflict, Create, Delete, Node, Op, Set
+
+Admitted = Callable[[int, bool], None]
+"""Is given the shard, and whether its cursor has to be read again."""
+
+
+class Hooks:
+    def __init__(self, post: Post, scope: Scope) -> None:
+        self._post = post
+        self._scope = scope
+        self._before = post.job.hooks("before_fire")
+        self._after = post.job.hooks("after_fire")
+        self.wanted = bool(self._before or self._after)
+        self.retired = False
+        self.calling = 0
+        self.running: dict[str, None] = {}
+        """The locks that this session holds, or is taking."""
+        self._prepared: deque[str] = deque(maxlen=8)
+        self._waiting: dict[str, list[Callable[[bool], None]]] = {}
+
+    def admit(self, run: Run, shard: int, version: int, then: Admitted) -> bool:
+        """Whether the run may be claimed now. If not, `then` is called when to ask again."""
+        if run.key in self._prepared:
+            return True
+        seen = self._post.seen
+        assert seen
+        waiting = self._waiting.setdefault(run.key, [])
+        waiting.append(partial(then, shard))
+        if len(waiting) == 1:
+            # A worker that is behind must not bring back the record of a fire that is over.
+            cursor = Check(self._post.tree.cursor(shard, seen.plan.generation), version)
+            self._scope.spawn(self._open_gate(run, [self._post.check_plan(seen), cursor]))
+        return False
+
+    def conclude(self, key: str) -> Future[None]:
+        """Calls the hooks after a fire and marks it finished. A leader's fall does not stop it."""
+        done: Future[None] = Future()
+
+        async def conclude() -> None:
+            while not self.retired and (
+                node := await self._post.session.get(self._post.tree.fire(key))
+            ):
+                record = tree.decode_fire(node.data)
+                if record.finished:
+                    break
+                outcomes = await self._outcomes(key, record) if self._after else {}
+                fire = self._fire(key, record, len(outcomes) if record.shards is None else 0)
+                calls = [partial(hook, fire, outcomes) for hook in self._after if outcomes]
+                after = replace(record, finished=self._post.now())
+                await self._once(key, node, "after_fire", calls, after)
+            done.resolve()
+
+        self._scope.spawn(conclude())
+        return done
+
+    async def _open_gate(self, run: Run, guards: list[Op]) -> None:
+        if prepared := await self._prepare(run, guards):
+            self._prepared.append(run.key)
+        for admitted in self._waiting.pop(run.key):
+            admitted(not prepared)
+
+    async def _prepare(self, run: Run, guards: list[Op]) -> bool:
+        session, path = self._post.session, self._post.tree.fire(run.key)
+        while not self.retired:
+            if (node := await session.get(path)) is None:
+                record = FireRecord(run.fire, run.request, run.parameter)
+                result = await session.transact([*guards, Create(path, tree.encode(record))])
+                if isinstance(result, Conflict) and result.index < len(guards):
+                    return False
+                if isinstance(result, Conflict) and result.kind == "missing":
+                    await self._scope.sleep(2)
+                    await session.transact([Create(self._post.tree.outcomes)])
+                continue
+            record = tree.decode_fire(node.data)
+            if record.prepared or record.finished or not self._before:
+                return True
+            calls = [partial(hook, self._fire(run.key, record)) for hook in self._before]
+            await self._once(run.key, node, "before_fire", calls, replace(record, prepared=True))
+        return False
+
+    async def _once(
+        self, key: str, node: Node, name: str, calls: list[partial[object]], after: FireRecord
+    ) -> None:
+        """Makes the calls and stores `after`, or waits for whoever else is doing so."""
+        post, session = self._post, self._post.session
+        path, lock = post.tree.fire(key), post.tree.outcome(key, tree.HOOK)
+        if lock in self.running or (calls and not post.site.heartbeat.holds()):
+            return await self._scope.sleep(0.2)
+        self.running[lock] = None
+        holder = Create(lock, post.site.instance.encode(), ephemeral=True)
+        result = await session.transact([Set(path, node.data, node.version), holder])
+        if held := not isinstance(result, Conflict) or post.owns(await session.get(lock)):
+            for call in calls:
+                await self._call(name, call, after)
+            await session.transact([Set(path, tree.encode(after), node.version + 1), Delete(lock)])
+        del self.running[lock]
+        post.site.progress(post.job.name)
+        if not held and isinstance(result, Conflict) and result.index:
+            await session.disturbed(lock)
+
+    async def _call(self, name: str, call: Callable[[], object], record: FireRecord) -> None:
+        site = self._post.site
+        ended: Future[Ending] = Future()
+        site.executor.run_hook(call, lambda ending: site.loop.post(ended.resolve, ending))
+        self.calling += 1
+        ending = await ended
+        self.calling -= 1
+        site.progress(self._post.job.name)
+        if isinstance(ending, Raised):
+            zone = self._post.seen.plan.zone if self._post.seen else "UTC"
+            self._post.emit(
+                "hook.failed",
+                "error",
+                hook=name,
+                fire_time=iso(record.fire, zone),
+                reason=ending.reason,
+                exception=ending.traceback,
+            )
+
+    async def _outcomes(self, key: str, record: FireRecord) -> Mapping[int, Outcome]:
+        """A shard that left no outcome skipped the fire. Empty if all of them did."""
+        paths, session = self._post.tree, self._post.session
+        shards = [
+            int(name) for name in await session.children(paths.fire(key)) or () if name.isdigit()
+        ]
+        nodes = await session.get_many([paths.outcome(key, shard) for shard in shards])
+        found = {
+            shard: tree.decode_outcome(node.data)
+            for shard, node in zip(shards, nodes, strict=True)
+            if node
+        }
+        seen = self._post.seen
+        if not record.prepared and all(each.result.outcome == "skipped" for each in found.values()):
+            return {}
+        total = max((each.total for each in found.values()), default=seen.plan.total if seen else 0)
+        concerned = range(total) if record.shards is None else sorted(record.shards)
+        return {
+            shard: found[shard].result.outcome if shard in found else "skipped"
+            for shard in concerned
+        }
+
+    def _fire(self, key: str, record: FireRecord, total: int = 0) -> Fire:
+        post, seen = self._post, self._post.seen
+        parameter = seen.config.parameter if seen and seen.config else ""
+        return Fire(
+            job=post.job.name,
+            fire_time=to_datetime(record.fire, parse_zone(seen.plan.zone if seen else "UTC")),
+            total=total or (seen.plan.total if seen else 0),
+            parameter=parameter if record.parameter is None else record.parameter,
+            id=f"{post.job.name}:{key}",
+        )

@@ -1,0 +1,110 @@
+"""Becoming an instance of a job, and creating the job if nobody has."""
+
+from dataclasses import dataclass
+
+from elasticpy.cluster.election import candidacy
+from elasticpy.cluster.post import Post
+from elasticpy.core import definitions, document
+from elasticpy.core.config import SKEW_TOLERANCE
+from elasticpy.core.plan import FORMAT, Plan
+from elasticpy.errors import ConfigError, ElasticpyError
+from elasticpy.registry import tree
+from elasticpy.registry.port import Committed, Create, Node, Op, Set
+
+Identity = tuple[int, int]
+"""When the namespace's node was created, by zxid and by time."""
+
+
+class Removed(ElasticpyError):
+    pass
+
+
+@dataclass
+class Memory:
+    """What a worker remembers of a job from one session to the next."""
+
+    joined: Identity | None = None
+    stopped: float | None = None
+    """When an operator shut it down or removed it."""
+    config: str = ""
+    definition: dict[str, str] | None = None
+
+
+async def join(post: Post, memory: Memory, namespace: Identity) -> None:
+    paths, session = post.tree, post.session
+    instance = paths.instance(post.site.instance)
+    server = paths.server(tree.server_of(post.site.instance))
+    folders = paths.folders()
+    while True:
+        root, config, plan, entry, ours, *found = await session.get_many(
+            [paths.root, paths.config, paths.plan, server, instance, *folders]
+        )
+        if root and post.owns(ours):
+            post.birth = root.ctime
+            break
+        if ours:
+            await session.disturbed(instance)  # Our last session's, about to go.
+            continue
+        if root is None and memory.joined == namespace:
+            raise Removed
+        ops = _claim_job(post, root)
+        ops += [Create(path) for path, node in zip(folders, found, strict=True) if node is None]
+        ops += _config(post, config, memory) + _first_plan(post, plan, memory)
+        ops += [] if entry else [Create(server, tree.ENABLED)]
+        # Rewriting the entry keeps a leader from removing it as unused in this very moment.
+        ops.append(Set(server, entry.data, entry.version) if entry else Set(server, tree.ENABLED))
+        labels = tree.Labels(definitions.fingerprint(post.job.keys), post.site.strategies)
+        ops.append(
+            Create(instance, tree.encode_instance(post.site.instance, labels), ephemeral=True)
+        )
+        result = await session.transact([*ops, candidacy(post)])
+        if isinstance(result, Committed):
+            post.birth = root.ctime if root else result.time
+            break
+        if root is None and result.index == 0 and result.kind == "missing":
+            await session.disturbed(tree.namespace_path(paths.namespace))
+    memory.joined = namespace
+
+
+def _claim_job(post: Post, root: Node | None) -> list[Op]:
+    job, path = post.job, post.tree.root
+    marker = tree.EXAMPLE_MARKER if job.example else tree.MARKER
+    if root is None:
+        return [Create(path, marker)]
+    if root.data == marker:
+        return []
+    if not root.data:
+        return [Set(path, marker, root.version)]
+    if root.data == tree.EXAMPLE_MARKER:
+        whose = "the bundled example of that name"
+    elif root.data == tree.MARKER:
+        whose = "a user's own job, and this worker has the bundled example (is --app missing?)"
+    else:
+        whose = f"a job of ElasticJob's Java workers ({root.data.decode(errors='replace')[:100]})"
+    raise ConfigError(
+        f"{path} is {whose}, so this worker will not join it. Use another --namespace, or stop "
+        f"its workers and run `elasticpy remove {job.name}`."
+    )
+
+
+def _config(post: Post, stored: Node | None, memory: Memory) -> list[Op]:
+    job, path = post.job, post.tree.config
+    if stored is None:
+        pinned = {"timeZone": job.config.timezone or post.site.local_zone(), **job.keys}
+        return [Create(path, (memory.config or document.edit("", pinned)).encode())]
+    if job.config.overwrite and memory.joined is None:
+        text = definitions.overwrite(stored.data.decode(errors="replace"), job.keys)
+        return [Set(path, text.encode(), stored.version)]
+    return []
+
+
+def _first_plan(post: Post, stored: Node | None, memory: Memory) -> list[Op]:
+    if stored:
+        tree.decode_plan(stored.data)
+        return []
+    applied = memory.definition or definitions.digests(post.job.keys)
+    # The cursors are lost, and a peer whose clock is ahead may have run what is about to fall due.
+    began = post.now() + SKEW_TOLERANCE if memory.joined else 0
+    return [
+        Create(post.tree.plan, tree.encode(Plan(format=FORMAT, definition=applied, began=began)))
+    ]

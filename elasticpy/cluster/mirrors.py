@@ -1,0 +1,111 @@
+"""Keeping `sharding` in line with the plan: its shards, their cursors and their mirrors."""
+
+from msgspec.structs import replace
+
+from elasticpy.cluster.post import Damaged, Post
+from elasticpy.core.cursor import Cursor
+from elasticpy.core.plan import Plan
+from elasticpy.registry import tree
+from elasticpy.registry.port import Create, Delete, Op, Set
+
+_CHUNK = 400
+
+
+class Mirrors:
+    """Hands out transactions of bounded size, so that a new plan never waits for many."""
+
+    def __init__(self, post: Post) -> None:
+        self._post = post
+        self._mirrors: dict[int, bytes] | None = None
+        self._repairs: list[Op] = []
+        self._mirrored: tuple[tuple[str, ...], tuple[int, ...]] | None = None
+        self._stale: list[int] = []
+
+    def doubt(self) -> None:
+        """The tree may not be as we think."""
+        self._mirrors = self._mirrored = None
+
+    async def creations(self, plan: Plan, start: Cursor) -> list[Op]:
+        """All that a generation needs before the plan may switch to it."""
+        paths, data = self._post.tree, tree.encode(start)
+        existing = set(await self._shards())
+        ops: list[Op] = []
+        for shard in range(plan.total):
+            if str(shard) not in existing:
+                ops.append(Create(paths.shard(shard)))
+            ops.append(Create(paths.cursor(shard, plan.generation), data))
+        self.doubt()
+        if not existing:
+            self._mirrors, self._repairs = {}, []
+        return ops
+
+    async def next_chunk(self, plan: Plan) -> list[Op]:
+        """Takes for granted that what it returns is applied; call `doubt` if it was not."""
+        if self._mirrors is None:
+            self._mirrors = await self._survey(plan)
+        if self._repairs:
+            ops, self._repairs = self._repairs[:_CHUNK], self._repairs[_CHUNK:]
+            return ops
+        mirrors, path = self._mirrors, self._post.tree.mirror
+        if self._mirrored != (plan.instances, plan.owners):
+            self._mirrored = plan.instances, plan.owners
+            shards = range(plan.total)
+            self._stale = [shard for shard in shards if mirrors.get(shard) != _owner(plan, shard)]
+        ops = []
+        for shard in self._stale[:_CHUNK]:
+            if (owner := _owner(plan, shard)) is None:
+                # ElasticJob's tools throw on a mirror that names a dead instance.
+                ops.append(Delete(path(shard)))
+                del mirrors[shard]
+            else:
+                ops.append((Set if shard in mirrors else Create)(path(shard), owner))
+                mirrors[shard] = owner
+        del self._stale[:_CHUNK]
+        return ops
+
+    async def _shards(self) -> list[str]:
+        names = await self._post.session.children(self._post.tree.sharding)
+        if names is None:
+            raise Damaged("its sharding node is missing")
+        return [name for name in names if name.isascii() and name.isdigit()]
+
+    async def _survey(self, plan: Plan) -> dict[int, bytes]:
+        post, paths = self._post, self._post.tree
+        names = await self._shards()
+        contents = await post.session.children_many([*map(paths.shard, names)])
+        mirrors = await post.session.get_many([*map(paths.mirror, range(plan.total))])
+        cursors, nodes = await post.read_cursors(plan)
+        ops: list[Op] = []
+        for name, children in zip(names, contents, strict=True):
+            gone = int(name) >= plan.total
+            for child in children or ():
+                path = f"{paths.shard(name)}/{child}"
+                if gone or (
+                    tree.is_cursor(child) and path != paths.cursor(int(name), plan.generation)
+                ):
+                    ops.append(Delete(path))
+            if gone:
+                ops.append(Delete(paths.shard(name)))
+        if None in cursors:
+            data = tree.encode(self._restored(plan, cursors))
+            existing = set(names)
+            for shard in (shard for shard, cursor in enumerate(cursors) if cursor is None):
+                path, node = paths.cursor(shard, plan.generation), nodes[shard]
+                ops += [] if str(shard) in existing else [Create(paths.shard(shard))]
+                ops.append(Set(path, data, node.version) if node else Create(path, data))
+            message = "Cursors were missing or unreadable. Their shards go on from now."
+            post.emit("job.repaired", "warning", shards=cursors.count(None), message=message)
+        self._repairs = ops
+        return {shard: node.data for shard, node in enumerate(mirrors) if node}
+
+    def _restored(self, plan: Plan, cursors: list[Cursor | None]) -> Cursor:
+        """Nobody knows what the shard has run, so it owes nothing that it might have."""
+        requests = self._post.orders.requests if self._post.orders else ()
+        fires = [cursor.reached_fire for cursor in cursors if cursor]
+        start = Cursor(max(self._post.now(), plan.began, *fires))
+        return replace(start, request=requests[-1].position) if requests else start
+
+
+def _owner(plan: Plan, shard: int) -> bytes | None:
+    owner = plan.owner(shard)
+    return None if owner is None else owner.encode()

@@ -1,0 +1,163 @@
+"""Turning what happened to a shard, or to the plan, into events."""
+
+from functools import lru_cache
+from typing import Any
+
+from msgspec import Struct
+
+from elasticpy.cluster.post import Post, Seen
+from elasticpy.core import definitions, document
+from elasticpy.core.attempt import Ending, Raised, run_id
+from elasticpy.core.config import parse_shard_parameters, typed_value
+from elasticpy.core.cursor import Run
+from elasticpy.core.durations import to_datetime
+from elasticpy.core.leading import Reshard
+from elasticpy.core.local_keys import is_local
+from elasticpy.core.plan import Plan
+from elasticpy.core.schedule import parse_schedule
+from elasticpy.core.settling import Happening, Settled, Skipped
+from elasticpy.core.timeline import Timeline
+from elasticpy.core.zones import parse_zone
+from elasticpy.observe.events import Event, Level
+
+_MOST_SKIPS_LISTED = 10
+_LEVELS: dict[str, Level] = {"succeeded": "info", "failed": "error", "lost": "error"}
+_SUSPENSIONS: dict[str, tuple[str, Level]] = {
+    "retry": ("run.failed", "warning"),
+    "handed_over": ("run.handed_over", "info"),
+    "interrupted": ("run.interrupted", "warning"),
+}
+
+
+class Witnessed(Struct, frozen=True, gc=False):
+    """What only the worker that made an attempt knows of it."""
+
+    ending: Ending
+    token: int
+    started: int
+    ended: int
+
+
+@lru_cache(maxsize=256)
+def iso(instant: int, zone: str) -> str:
+    return to_datetime(instant, parse_zone(zone)).isoformat()
+
+
+def tell(
+    post: Post, plan: Plan, shard: int, happening: Happening, witnessed: Witnessed | None = None
+) -> None:
+    publish = post.site.events.publish
+    if isinstance(happening, Skipped):
+        result = happening.result
+        fires = [result.fire]
+        if happening.first != result.fire:
+            timeline = Timeline(plan.segments)
+            fires = timeline.between(happening.first, result.fire, _MOST_SKIPS_LISTED) or []
+        whole = fires[-1:] == [result.fire]
+        for fire in fires if whole else [happening.first]:
+            fields = _fields(post, plan, shard, Run(fire, "", 0, 0, request=result.request))
+            fields["reason"] = result.reason
+            if not whole:
+                fields["until"] = iso(result.fire, plan.zone)
+            publish(Event("run.skipped", "info", fields))
+        return
+    run = happening.run
+    fields = _fields(post, plan, shard, run)
+    if isinstance(happening, Settled):
+        outcome = happening.result.outcome
+        name, level = f"run.{outcome}", _LEVELS[outcome]
+        fields["reason"] = happening.result.reason or None
+    else:
+        name, level = _SUSPENSIONS[happening.state]
+        fields["reason"] = run.reason
+    if witnessed:
+        fields["duration"] = max(witnessed.ended - witnessed.started, 0) / 1000
+        fields["started"] = iso(witnessed.started, plan.zone)
+        if not run.request and not run.opened:
+            fields["lateness"] = (witnessed.started - run.fire) / 1000
+        fields["token"] = witnessed.token
+        if not isinstance(happening, Settled) and happening.state == "retry":
+            fields["retry_in"] = (run.not_before - witnessed.ended) / 1000
+        if isinstance(witnessed.ending, Raised) and witnessed.ending.traceback:
+            fields["exception"] = witnessed.ending.traceback
+    publish(Event(name, level, fields))
+
+
+def _fields(post: Post, plan: Plan, shard: int, run: Run) -> dict[str, Any]:
+    job = post.job.name
+    fields = {
+        "job": job,
+        "instance": post.site.instance,
+        "shard": shard,
+        "total": plan.total,
+        "shard_parameter": parse_shard_parameters(plan.shard_parameters).get(shard),
+        "fire_time": iso(run.fire, plan.zone),
+        "run_id": run_id(job, run.fire, "" if run.rerun else run.request, shard, plan.total),
+        "attempt": run.attempt,
+        "duration": None,
+    }
+    if run.request:
+        fields["request"] = run.request
+    return fields
+
+
+def tell_reshard(post: Post, reshard: Reshard) -> None:
+    if reshard.complaint:
+        post.emit("strategy.failed", "error", cause=reshard.complaint)
+    post.emit(
+        "reshard.completed",
+        reason=reshard.reason,
+        total=reshard.plan.total,
+        assignment=reshard.plan.assignment(),
+        moved=reshard.moved,
+    )
+
+
+def tell_plan(post: Post, old: Plan | None, seen: Seen) -> None:
+    """Every worker says what a new plan means for the job's config."""
+    plan = seen.plan
+    if plan.rejected and plan.rejected != (old and old.rejected):
+        then = "The job goes on from its last plan." if plan.total else "The job waits for it."
+        post.emit("config.rejected", "error", cause=plan.rejected, message=then)
+    first = not (old and old.config)
+    if plan.config and (not old or (old.config, old.definition) != (plan.config, plan.definition)):
+        stored = document.read_keys(plan.config)
+        changes = document.differences(
+            {} if first or not old else document.read_keys(old.config), stored
+        )
+        if changes and not first:
+            post.emit("config.changed", changes=_pairs(changes, "old", "new"))
+        if local := [key for key in changes if is_local(key) and key in stored]:
+            message = "Commands, URLs and secrets come only from the worker's own app or file."
+            post.emit("config.ignored", "warning", keys=local, message=message)
+        deployed = first or (old and old.definition != plan.definition)
+        if deployed and (overruled := definitions.disagreements(post.job.keys, stored)):
+            message = "Stored config rules. Change it with `elasticpy config set`."
+            changed = _pairs(overruled, "code", "stored")
+            post.emit("config.differs", "warning", changes=changed, message=message)
+    if plan.segments and (not old or old.segments[-1:] != plan.segments[-1:]):
+        _tell_schedule(post, seen)
+
+
+def _tell_schedule(post: Post, seen: Seen) -> None:
+    segment = seen.plan.segments[-1]
+    if segment.cron is None:
+        return
+    schedule = parse_schedule(segment.cron, None, segment.zone)
+    if schedule.after(post.now()) is None:
+        message = "The cron has no fire left. Give the job a new one, or trigger it."
+        post.emit("schedule.exhausted", "warning", cron=segment.cron, message=message)
+    elif schedule.depends_on_zone and not post.job.config.timezone:
+        message = "The job's definition names no zone, so it keeps this one. Give it a timezone."
+        post.emit("schedule.zone_pinned", "warning", timezone=segment.zone, message=message)
+
+
+def _pairs(
+    changes: dict[str, tuple[str | None, str | None]], left: str, right: str
+) -> dict[str, dict[str, Any]]:
+    def shown(key: str, text: str | None) -> Any:
+        if text is None:
+            return None
+        return "***" if is_local(key) else typed_value(key, text)
+
+    return {key: {left: shown(key, a), right: shown(key, b)} for key, (a, b) in changes.items()}

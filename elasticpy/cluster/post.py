@@ -1,0 +1,87 @@
+"""One job on one session: what its parts share, and how they speak."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from elasticpy.app import Job
+from elasticpy.cluster.site import Site
+from elasticpy.core.config import SKEW_TOLERANCE, JobConfig
+from elasticpy.core.cursor import Cursor
+from elasticpy.core.plan import Plan
+from elasticpy.core.requests import Cancel, Orders, Request
+from elasticpy.errors import ElasticpyError
+from elasticpy.observe.events import Event, Level
+from elasticpy.registry import tree
+from elasticpy.registry.port import Check, Delete, Node, Set
+
+
+class Damaged(ElasticpyError):
+    """A part of the job's tree is missing. Joining again puts it back."""
+
+
+class Seen(Struct, frozen=True):
+    """A plan, with the version of its node."""
+
+    plan: Plan
+    version: int
+    zxid: int
+    config: JobConfig | None
+    """None until the job has had a valid one."""
+
+
+class Post:
+    def __init__(self, site: Site, job: Job) -> None:
+        self.site = site
+        self.session = site.session
+        self.job = job
+        self.tree = tree.JobTree(site.namespace, job.name)
+        self.birth = 0
+        self.seen: Seen | None = None
+        self.orders: Orders | None = None
+
+    def emit(self, name: str, level: Level = "info", **fields: Any) -> None:
+        fields = {"job": self.job.name, "instance": self.site.instance, **fields}
+        self.site.events.publish(Event(name, level, fields))
+
+    def now(self) -> int:
+        return int(self._exactly_now())
+
+    def seconds_until(self, instant: int) -> float:
+        return max(instant - self._exactly_now(), 0) / 1000 + 0.00005
+
+    def _exactly_now(self) -> float:
+        config = self.seen.config if self.seen else None
+        return self.site.time.now(config.skew_tolerance if config else SKEW_TOLERANCE)
+
+    async def let_go(self, paths: Sequence[str]) -> None:
+        """Deletes those of these ephemeral nodes that are this session's.
+
+        Each gets a new version first, or a delete that is sent twice could hit a successor's.
+        """
+        for path, node in zip(paths, await self.session.get_many(paths), strict=True):
+            if node and self.owns(node):
+                await self.session.transact([Set(path, node.data, node.version)])
+                await self.session.transact([Delete(path, node.version + 1)])
+
+    def check_plan(self, seen: Seen) -> Check:
+        return Check(self.tree.plan, seen.version)
+
+    def owns(self, node: Node | None) -> bool:
+        return node is not None and node.owner == self.session.id
+
+    async def read_cursors(self, plan: Plan) -> tuple[list[Cursor | None], list[Node | None]]:
+        paths = [self.tree.cursor(shard, plan.generation) for shard in range(plan.total)]
+        nodes = await self.session.get_many(paths)
+        return [tree.cursor_or_none(node) for node in nodes], nodes
+
+    async def read_orders(self, names: list[str] | None) -> Orders:
+        """An order never changes, so only the new ones are read."""
+        orders = self.orders or Orders()
+        known: dict[str, Request | Cancel] = {each.id: each for each in orders.requests}
+        known |= {each.id: each for each in orders.cancels}
+        new = [self.tree.order(name) for name in names or () if name not in known]
+        nodes = await self.session.get_many(new)
+        kept = [known[name] for name in names or () if name in known]
+        return tree.gather_orders([*kept, *map(tree.decode_order, nodes)])

@@ -1,0 +1,67 @@
+"""The leader's view of who is there: instances, what they say of themselves, and servers."""
+
+from collections.abc import Callable
+
+from elasticpy.cluster.loop import Scope
+from elasticpy.cluster.post import Post
+from elasticpy.cluster.session import Watch
+from elasticpy.registry import tree
+from elasticpy.registry.port import Children, Delete, Get, Op
+
+
+class Roster:
+    def __init__(self, post: Post, scope: Scope, wake: Callable[..., None]) -> None:
+        self._post = post
+        self._scope = scope
+        self._wake = wake
+        self._servers: dict[str, Watch] = {}
+        self._definitions: dict[str, str] = {}
+        follow = post.session.follow
+        self._instances = follow(scope, Children(post.tree.instances, True), wake)
+        self._server_names = follow(scope, Children(post.tree.servers, True), self._follow_servers)
+
+    @property
+    def loaded(self) -> bool:
+        watches = (self._instances, self._server_names, *self._servers.values())
+        return all(watch.loaded for watch in watches)
+
+    @property
+    def instances(self) -> list[str]:
+        return self._instances.value or []
+
+    def eligible(self) -> tuple[str, ...]:
+        disabled = {ip for ip, watch in self._servers.items() if tree.is_disabled(watch.value)}
+        return tuple(name for name in self.instances if tree.server_of(name) not in disabled)
+
+    async def agree_on(self, definition: str) -> bool:
+        """Whether every live instance has this definition of the job."""
+        instances, known = self.instances, self._definitions
+        new = [name for name in instances if name not in known]
+        nodes = await self._post.session.get_many([*map(self._post.tree.instance, new)])
+        for name, node in zip(new, nodes, strict=True):
+            if node:
+                known[name] = tree.decode_labels(node.data).definition
+        self._definitions = {name: known[name] for name in instances if name in known}
+        return set(self._definitions.values()) == {definition}
+
+    async def unused_servers(self) -> list[Op]:
+        """Deletes for the ENABLED entries that have no instance.
+
+        A newcomer rewrites its entry as it joins. So it is either in a list of instances that
+        was read after the entry, or it makes the delete fail.
+        """
+        entries = {ip: watch.value for ip, watch in self._servers.items() if watch.value}
+        unused = {ip for ip in entries if not tree.is_disabled(entries[ip])}
+        if unused := unused - set(map(tree.server_of, self.instances)):
+            fresh = await self._post.session.children(self._post.tree.instances)
+            unused -= set(map(tree.server_of, fresh or ()))
+        return [Delete(self._post.tree.server(ip), entries[ip].version) for ip in sorted(unused)]
+
+    def _follow_servers(self, names: list[str] | None) -> None:
+        for ip in sorted(self._servers.keys() - set(names or ())):
+            self._servers.pop(ip).cancel()
+        for ip in names or ():
+            if ip not in self._servers:
+                request = Get(self._post.tree.server(ip), watch=True)
+                self._servers[ip] = self._post.session.follow(self._scope, request, self._wake)
+        self._wake()

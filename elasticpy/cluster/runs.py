@@ -1,0 +1,249 @@
+"""Attempts, from a confirmed claim to the settle."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from elasticpy.cluster import narration
+from elasticpy.cluster.loop import Scope, Timer
+from elasticpy.cluster.post import Post, Seen
+from elasticpy.cluster.writes import MAX_BATCH, Landed, Refused, Write, Writer
+from elasticpy.core.attempt import Cause, Ending, Facts, Fence, Returned, Stopped
+from elasticpy.core.config import parse_shard_parameters
+from elasticpy.core.cursor import Cursor
+from elasticpy.core.settling import end_attempt
+from elasticpy.execution.attempts import Attempt, Done
+
+# How long a settle waits for others of its job, to share a transaction and leave the registry
+# and the interpreter to the claims.
+_LINGER = 0.01
+
+
+class _Open:
+    """A claim that this session holds."""
+
+    def __init__(self, claim: Write, seen: Seen, started: int) -> None:
+        self.shard = claim.shard
+        self.cursor = claim.cursor
+        self.version = claim.version + 1
+        self.seen = seen
+        self.started = started
+        self.attempt: Attempt | None = None
+        self.timer: Timer | None = None
+        self.has_node = True
+        self.writing = False
+        self.checkpoints: list[tuple[str, Done]] = []
+        self.final: Write | None = None
+        self.witnessed: narration.Witnessed | None = None
+
+    def write(self, cursor: Cursor) -> Write:
+        plan = self.seen.plan
+        return Write(self.shard, plan.generation, plan.total, self.version, cursor, "keep")
+
+
+class Runs:
+    def __init__(
+        self,
+        post: Post,
+        scope: Scope,
+        writer: Writer,
+        on_closed: Callable[[int, Write | None], None],
+        more_coming: Callable[[], bool],
+    ) -> None:
+        """`on_closed` gets the shard and the write that closed it, or None if that was refused."""
+        self._post = post
+        self._site = post.site
+        self._scope = scope
+        self._writer = writer
+        self._on_closed = on_closed
+        self._more_coming = more_coming
+        self.open: dict[int, _Open] = {}
+        self._running = 0
+        self._finished: list[_Open] = []
+        self._linger: Timer | None = None
+        self._flushing = False
+
+    def start(self, claim: Write, token: int, seen: Seen, now: int) -> None:
+        """Takes over the claim's slot."""
+        site, plan, config, run = self._site, seen.plan, seen.config, claim.cursor.open
+        assert config and run and site.heartbeat.lease
+        facts = Facts(
+            job=self._post.job.name,
+            shard=claim.shard,
+            total=plan.total,
+            instance=site.instance,
+            fire=run.fire,
+            zone=plan.zone,
+            request="" if run.rerun else run.request,
+            shard_parameter=parse_shard_parameters(plan.shard_parameters).get(claim.shard),
+            parameter=config.parameter if run.parameter is None else run.parameter,
+            last_success=claim.cursor.last_success,
+            attempt=run.attempt,
+            token=token,
+            checkpoint=run.checkpoint,
+            streaming=config.streaming,
+            fence=Fence(site.namespace, self._post.birth, plan.epoch),
+        )
+        held = self.open[claim.shard] = _Open(claim, seen, now)
+        attempt = Attempt(facts, site.heartbeat.lease.holds, self._post_checkpoint, self._post_end)
+        held.attempt = site.alive[facts.job, facts.shard] = attempt
+        if config.timeout:
+            deadline = site.loop.clock.monotonic() + config.timeout / 1000
+            held.timer = site.loop.at(deadline, lambda: self._time_out(attempt))
+        self._running += 1
+        site.executor.start(self._post.job, attempt)
+
+    def release(self, claim: Write, before: Cursor, seen: Seen) -> None:
+        """Undoes a claim that landed too late to be started."""
+        held = self.open[claim.shard] = _Open(claim, seen, 0)
+        held.final = held.write(before)
+        self._queue(held)
+
+    def steer(self, shard: int, *, owned: bool, disabled: bool) -> None:
+        """Tells the shard's attempt what the plan and the operators now ask of it."""
+        held = self.open.get(shard)
+        if not (held and (attempt := held.attempt) and (run := held.cursor.open)):
+            return
+        seen, orders = self._post.seen, self._post.orders
+        if not (seen and seen.config) or seen.plan.generation != held.seen.plan.generation:
+            # The job has been removed, and with it the node that kept others from starting.
+            return attempt.cancel(Cause.OPERATOR)
+        attempt.hand_over = not owned
+        attempt.end_stream = (
+            disabled or seen.config.disabled or seen.config.total != seen.plan.total
+        )
+        if orders and orders.cancelled_run(shard, run):
+            attempt.cancel(Cause.OPERATOR)
+
+    def _time_out(self, attempt: Attempt) -> None:
+        attempt.timed_out = self._site.loop.clock.monotonic()
+        attempt.cancel(Cause.TIMEOUT)
+        self._site.slots.give_back()
+        self._site.loop.at(attempt.timed_out + 0.5, lambda: self._report_stuck(attempt))
+
+    def _report_stuck(self, attempt: Attempt) -> None:
+        facts = attempt.facts
+        if self._site.alive.get((facts.job, facts.shard)) is attempt:
+            self._tell_of(
+                attempt,
+                "run.stuck",
+                "The handler is past its timeout and has not returned, so its shard waits. "
+                "Have it check ctx.cancelled, or use isolation='process'.",
+            )
+
+    def _post_checkpoint(self, attempt: Attempt, checkpoint: str, done: Done) -> None:
+        self._site.loop.post(self._scope.call, self._checkpoint, attempt, checkpoint, done)
+
+    def _post_end(self, attempt: Attempt, ending: Ending) -> None:
+        self._site.loop.post(self._returned, attempt, ending)
+
+    def _checkpoint(self, attempt: Attempt, checkpoint: str, done: Done) -> None:
+        held = self.open.get(attempt.facts.shard)
+        if held and held.attempt is attempt:
+            held.checkpoints.append((checkpoint, done))
+            self._save(held)
+        else:
+            attempt.cancel(Cause.LEASE)
+            done()
+
+    def _save(self, held: _Open) -> None:
+        if held.writing or not held.checkpoints or not held.cursor.open:
+            return
+        waiting, held.checkpoints, held.writing = held.checkpoints, [], True
+        run = replace(held.cursor.open, checkpoint=waiting[-1][0])
+
+        def saved(writes: Sequence[Write], verdicts: Sequence[Landed | Refused]) -> None:
+            held.writing = False
+            if isinstance(verdicts[0], Landed):
+                held.cursor, held.version = writes[0].cursor, held.version + 1
+            elif held.attempt:
+                held.attempt.cancel(Cause.LEASE)
+            for _, done in waiting:
+                done()
+            if held.witnessed:
+                self._settle(held, held.witnessed)
+            else:
+                self._save(held)
+
+        self._writer.send([held.write(replace(held.cursor, open=run))], None, saved)
+
+    def _returned(self, attempt: Attempt, ending: Ending) -> None:
+        """Runs whether or not the attempt's session still lives."""
+        held = self.open[attempt.facts.shard]
+        self._running -= 1
+        held.attempt = None
+        if held.timer:
+            held.timer.cancel()
+        if attempt.timed_out is None:
+            self._site.slots.give_back()
+        if self._scope.open:
+            now = self._post.now()
+            held.witnessed = narration.Witnessed(ending, attempt.facts.token, held.started, now)
+            if not held.writing:
+                self._scope.call(self._settle, held, held.witnessed)
+        else:
+            message = "The attempt ended after its session, so its result does not count."
+            self._tell_of(attempt, "run.refused", message)
+        self._site.returned(attempt)
+
+    def _settle(self, held: _Open, witnessed: narration.Witnessed) -> None:
+        post, ending, run = self._post, witnessed.ending, held.cursor.open
+        config = (post.seen and post.seen.config) or held.seen.config
+        assert config and run
+        if (
+            not isinstance(ending, Returned)
+            and post.orders
+            and post.orders.cancelled_run(held.shard, run)
+        ):
+            ending = Stopped(Cause.OPERATOR)
+        jitter = self._site.random.random()
+        cursor, happening = end_attempt(held.cursor, ending, config, witnessed.ended, jitter)
+        held.final = held.write(cursor)
+        held.final.happenings = (happening,)
+        self._queue(held)
+
+    def _queue(self, held: _Open) -> None:
+        self._finished.append(held)
+        if len(self._finished) < MAX_BATCH and (self._running or self._more_coming()):
+            self._linger = self._linger or self._scope.after(_LINGER, self._flush)
+        elif not self._flushing:
+            self._flushing = True
+            self._scope.later(self._flush)
+
+    def _flush(self) -> None:
+        if self._linger:
+            self._linger.cancel()
+        finished, self._finished, self._linger, self._flushing = self._finished, [], None, False
+        writes = []
+        for held in finished:
+            assert held.final
+            held.final.running = "delete" if held.has_node else "none"
+            writes.append(held.final)
+        self._writer.send(writes, None, self._settled)
+
+    def _settled(self, writes: Sequence[Write], verdicts: Sequence[Landed | Refused]) -> None:
+        post = self._post
+        for write, verdict in zip(writes, verdicts, strict=True):
+            held = self.open[write.shard]
+            if isinstance(verdict, Landed):
+                for happening in write.happenings:
+                    narration.tell(post, held.seen.plan, write.shard, happening, held.witnessed)
+            elif verdict.cursor and verdict.cursor.version == held.version:
+                # A neighbour's conflict, or someone has deleted `running`.
+                held.has_node = post.owns(verdict.running)
+                self._queue(held)
+                continue
+            del self.open[write.shard]
+            self._on_closed(write.shard, write if isinstance(verdict, Landed) else None)
+
+    def _tell_of(self, attempt: Attempt, event: str, message: str) -> None:
+        facts = attempt.facts
+        self._post.emit(
+            event,
+            "warning",
+            shard=facts.shard,
+            total=facts.total,
+            fire_time=narration.iso(facts.fire, facts.zone),
+            attempt=facts.attempt,
+            message=message,
+        )

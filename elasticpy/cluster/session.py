@@ -1,0 +1,183 @@
+"""A registry session as the loop sees it: requests and watches that outlast a lost link."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from elasticpy.cluster.loop import Future, Loop, Scope
+from elasticpy.errors import RegistryUnavailable
+from elasticpy.registry.port import (
+    Changed,
+    Children,
+    ChildrenMany,
+    Committed,
+    Conflict,
+    Connected,
+    Disconnected,
+    Exists,
+    Expired,
+    Get,
+    GetMany,
+    Node,
+    Notice,
+    Op,
+    Registry,
+    Request,
+    Transact,
+    Watchable,
+    chunks,
+)
+
+
+class Doubtful(Conflict, frozen=True, gc=False):
+    """A conflict on resending, which may be with the first copy. That copy cannot land later."""
+
+
+class Watch:
+    """The latest answer to one read."""
+
+    __slots__ = ("_callback", "_request", "_scope", "_session", "loaded", "value")
+
+    def __init__(
+        self, session: "Session", scope: Scope, request: Watchable, callback: Callable[[Any], None]
+    ) -> None:
+        self._session, self._scope = session, scope
+        self._request, self._callback = request, callback
+        self.loaded = False
+        self.value: Any = None
+
+    def cancel(self) -> None:
+        self._scope.forget(self.cancel)
+        watches = self._session._watches
+        if self in (same := watches.get(self._request, [])):
+            same.remove(self)
+            if not same:
+                del watches[self._request]
+
+    def _deliver(self, value: Any) -> None:
+        if isinstance(value, Exception):
+            raise value
+        if not self.loaded or value != self.value:
+            self.loaded, self.value = True, value
+            self._callback(value)
+
+
+class Session:
+    """A request whose reply is lost is sent again until it is answered, or the session ends.
+
+    So every write must be one that conflicts with its own first copy, or that can bear both.
+    """
+
+    def __init__(
+        self,
+        loop: Loop,
+        registry: Registry,
+        listener: Callable[[Connected | Disconnected | Expired], None],
+    ) -> None:
+        self.id = 0
+        self.connected = False
+        self._loop = loop
+        self._listener = listener
+        self._open = True
+        self._link = 0
+        self._asked = 0
+        self._unanswered: dict[int, tuple[Request, Callable[[Any], None], int]] = {}
+        self._watches: dict[Watchable, list[Watch]] = {}
+        self._alarms: dict[Watchable, list[Future[None]]] = {}
+        self.connection = registry.connect(lambda notice: loop.post(self._hear, notice))
+
+    def close(self, wait: float = 0) -> None:
+        self._open = self.connected = False
+        self._unanswered.clear()
+        self.connection.close(wait)
+
+    def ask(self, request: Request) -> Future[Any]:
+        future: Future[Any] = Future()
+        self._ask(request, future.resolve)
+        return future
+
+    def get(self, path: str) -> Future[Node | None]:
+        return self.ask(Get(path))
+
+    def children(self, path: str) -> Future[list[str] | None]:
+        return self.ask(Children(path))
+
+    def transact(self, ops: Sequence[Op]) -> Future[Committed | Conflict]:
+        return self.ask(Transact(ops))
+
+    async def get_many(self, paths: Sequence[str]) -> list[Node | None]:
+        parts = [self.ask(GetMany(part)) for part in chunks(paths)]
+        return [node for part in parts for node in await part]
+
+    async def children_many(self, paths: Sequence[str]) -> list[list[str] | None]:
+        parts = [self.ask(ChildrenMany(part)) for part in chunks(paths)]
+        return [names for part in parts for names in await part]
+
+    def follow(self, scope: Scope, request: Watchable, callback: Callable[[Any], None]) -> Watch:
+        """Calls back with the first answer to a watched read, and each different one after."""
+        watch = Watch(self, scope, request, callback)
+        if scope.open:
+            scope.on_close(watch.cancel)
+            self._watches.setdefault(request, []).append(watch)
+            self._refresh(request)
+        return watch
+
+    async def disturbed(self, path: str) -> None:
+        """Returns when the node is gone, or may be. Unlike `follow`, it leaves no watch behind."""
+        request = Exists(path, watch=True)
+        alarm: Future[None] = Future()
+        self._alarms.setdefault(request, []).append(alarm)
+        if not await self.ask(request):
+            self._ring(request)
+        await alarm
+
+    def _ask(self, request: Request, done: Callable[[Any], None]) -> None:
+        self._asked += 1
+        self._unanswered[self._asked] = (request, done, self._link + (not self.connected))
+        if self.connected:
+            self._submit(self._asked, request)
+
+    def _submit(self, number: int, request: Request) -> None:
+        link, post, answer = self._link, self._loop.post, self._answer
+        self.connection.submit(request, lambda value: post(answer, number, link, value))
+
+    def _answer(self, number: int, link: int, value: Any) -> None:
+        if self._open and link == self._link and not isinstance(value, RegistryUnavailable):
+            _, done, first_link = self._unanswered.pop(number)
+            if isinstance(value, Conflict) and link != first_link:
+                value = Doubtful(value.index, value.kind)
+            done(value)
+
+    def _refresh(self, request: Watchable) -> None:
+        def deliver(value: Any) -> None:
+            for watch in [*self._watches.get(request, ())]:
+                if watch in self._watches.get(request, ()):
+                    watch._scope.call(watch._deliver, value)
+
+        self._ask(request, deliver)
+
+    def _ring(self, request: Watchable) -> None:
+        for alarm in self._alarms.pop(request, ()):
+            alarm.resolve()
+
+    def _hear(self, notice: Notice) -> None:
+        if not self._open:
+            return
+        if isinstance(notice, Changed):
+            if notice.request in self._watches:
+                self._refresh(notice.request)
+            self._ring(notice.request)
+        elif isinstance(notice, Connected):
+            waiting = [*self._unanswered.items()]
+            watched, alarms = [*self._watches], [*self._alarms]
+            self.id, self.connected = notice.session, True
+            self._link += 1
+            self._listener(notice)
+            for number, (request, _, _) in waiting:
+                self._submit(number, request)
+            for request in watched:
+                self._refresh(request)
+            for request in alarms:
+                self._ring(request)
+        else:
+            self.connected = False
+            self._listener(notice)

@@ -1,0 +1,157 @@
+"""Writing cursors in batches, and finding out what became of each write."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from elasticpy.cluster.loop import Scope
+from elasticpy.cluster.post import Post, Seen
+from elasticpy.cluster.session import Doubtful
+from elasticpy.core.cursor import Cursor
+from elasticpy.core.requests import ShardOutcome
+from elasticpy.core.settling import Happening, Settled, Skipped
+from elasticpy.registry import tree
+from elasticpy.registry.port import Committed, Create, Delete, Node, Op, Set
+
+MAX_BATCH = 200
+_MAX_BATCH_BYTES = 128 * 1024
+_CHECK_BYTES = 400
+
+
+class Write(Struct, gc=False):
+    """`running` says what the write does to that node."""
+
+    shard: int
+    generation: str
+    total: int
+    version: int
+    cursor: Cursor
+    running: Literal["create", "keep", "delete", "none"]
+    happenings: tuple[Happening, ...] = ()
+    data: bytes = b""
+    report: bool = True
+
+
+class Landed(Struct, frozen=True, gc=False):
+    zxid: int
+
+
+class Refused(Struct, frozen=True, gc=False):
+    """The write did not land, and never will. The nodes are as they were read just after."""
+
+    cursor: Node | None
+    running: Node | None
+
+
+Verdicts = Callable[[Sequence[Write], Sequence[Landed | Refused]], None]
+
+
+class Writer:
+    def __init__(self, post: Post, scope: Scope) -> None:
+        self._post = post
+        self._scope = scope
+        self._instance = post.site.instance.encode()
+        self._path_bytes = 3 * (len(post.tree.root.encode()) + 160)
+        self.in_flight = 0
+
+    def send(self, writes: Sequence[Write], under: Seen | None, done: Verdicts) -> None:
+        """`under` is the plan that must still stand, for claims and skips."""
+        for batch in self._batches(writes):
+            self.in_flight += 1
+            self._scope.spawn(self._commit(batch, under, done))
+
+    def _batches(self, writes: Sequence[Write]) -> Iterator[list[Write]]:
+        batch: list[Write] = []
+        size = _CHECK_BYTES
+        for write in writes:
+            write.data = tree.encode(write.cursor)
+            grows = len(write.data) + self._path_bytes // 2
+            if batch and (len(batch) == MAX_BATCH or size + grows > _MAX_BATCH_BYTES):
+                yield batch
+                batch, size = [], _CHECK_BYTES
+            batch.append(write)
+            size += grows
+        if batch:
+            yield batch
+
+    async def _commit(self, batch: list[Write], under: Seen | None, done: Verdicts) -> None:
+        post = self._post
+        ops: list[Op] = [post.check_plan(under)] if under else []
+        reports: dict[int, Write] = {}
+        for write in batch:
+            self._add(write, ops, reports)
+        result = await post.session.transact(ops)
+        verdicts: Sequence[Landed | Refused]
+        if isinstance(result, Committed):
+            verdicts = [Landed(result.zxid)] * len(batch)
+        elif result.index in reports:
+            # Someone has removed the fire's record. That must not keep its runs from settling.
+            lost = _key(reports[result.index])
+            for write in batch:
+                write.report = write.report and _key(write) != lost
+            return await self._commit(batch, under, done)
+        else:
+            verdicts = await self._examine(batch, isinstance(result, Doubtful))
+        self.in_flight -= 1
+        done(batch, verdicts)
+
+    def _add(self, write: Write, ops: list[Op], reports: dict[int, Write]) -> None:
+        paths = self._post.tree
+        if write.running == "create":
+            ops.append(Create(paths.running(write.shard), self._instance, ephemeral=True))
+        ops.append(Set(paths.cursor(write.shard, write.generation), write.data, write.version))
+        if write.running == "delete":
+            ops.append(Delete(paths.running(write.shard)))
+        if write.happenings and write.report and (key := _key(write)):
+            last = write.happenings[-1]
+            assert isinstance(last, Settled | Skipped)
+            reports[len(ops)] = write
+            outcome = tree.encode(ShardOutcome(write.total, last.result))
+            ops.append(Create(paths.outcome(key, write.shard), outcome))
+
+    async def _examine(self, batch: list[Write], doubtful: bool) -> list[Landed | Refused]:
+        post = self._post
+        verdicts: list[Landed | Refused] = []
+        found = await read_shards(post, [write.shard for write in batch], batch[0].generation)
+        for write, (cursor, running) in zip(batch, found, strict=True):
+            if doubtful and cursor and _has_landed(write, cursor, post.owns(running)):
+                verdicts.append(Landed(cursor.mzxid))
+            else:
+                verdicts.append(Refused(cursor, running))
+        return verdicts
+
+
+async def read_shards(
+    post: Post, shards: Sequence[int], generation: str
+) -> list[tuple[Node | None, Node | None]]:
+    """Each shard's cursor and `running`.
+
+    The cursor is read first. Whatever changes `running` between the two reads also moves the
+    cursor's version, or is the end of a session, so a write based on a torn pair is refused.
+    """
+    paths = post.tree
+    nodes = await post.session.get_many(
+        [
+            path
+            for shard in shards
+            for path in (paths.cursor(shard, generation), paths.running(shard))
+        ]
+    )
+    return list(zip(nodes[::2], nodes[1::2], strict=True))
+
+
+def _has_landed(write: Write, cursor: Node, holds_running: bool) -> bool:
+    if write.running == "delete":
+        # While this session held `running`, nobody else could write. A successor may have since.
+        return not holds_running and cursor.version > write.version
+    same = cursor.version == write.version + 1 and cursor.data == write.data
+    return same and (holds_running or write.running != "create")
+
+
+def _key(write: Write) -> str:
+    """The record of the fire that this write settles, if someone waits for it."""
+    last = write.happenings[-1] if write.happenings else None
+    if isinstance(last, Settled):
+        return last.run.key if last.run.reported else ""
+    return last.result.request if isinstance(last, Skipped) else ""

@@ -1,0 +1,54 @@
+"""How a job's definition in code meets its stored config."""
+
+from collections.abc import Mapping
+from hashlib import blake2b
+
+from elasticpy.core import document
+from elasticpy.core.config import KEY_OF_OPTION, Keys, typed_value
+from elasticpy.errors import ConfigError
+
+
+def digests(keys: Keys) -> dict[str, str]:
+    """Enough to tell which keys a later definition changes, at a size that the plan can hold."""
+    return {key: _digest(text) for key, text in keys.items()}
+
+
+def fingerprint(keys: Keys) -> str:
+    return _digest(repr(sorted(keys.items())))
+
+
+def deploy(stored: str, applied: Mapping[str, str], keys: Keys) -> str:
+    """`stored` with just those keys in which this definition differs from the last applied."""
+    mine = digests(keys)
+    changed = sorted(
+        key for key in mine.keys() | applied.keys() if mine.get(key) != applied.get(key)
+    )
+    text = document.edit(stored, {key: keys.get(key) for key in changed})
+    document.read_config(text)
+    return text
+
+
+def overwrite(stored: str, keys: Keys) -> str:
+    """The definition wins, but for a pause, a pinned zone and the keys that we don't know."""
+    try:
+        old = document.read_keys(stored)
+        changes = {key: keys.get(key) for key in (*KEY_OF_OPTION.values(), *keys)}
+        if "timeZone" not in keys:
+            del changes["timeZone"]
+        if typed_value("disabled", old.get("disabled", "")) is True:
+            del changes["disabled"]
+        text = document.edit(stored, changes)
+        document.read_config(text)
+    except ConfigError:
+        return document.edit("", keys)
+    return text
+
+
+def disagreements(keys: Keys, stored: Keys) -> dict[str, tuple[str | None, str | None]]:
+    """Each key in which stored config overrules the definition: the code's value, and its own."""
+    ours = ({*KEY_OF_OPTION.values()} - {"timeZone"}) | keys.keys()
+    return document.differences(keys, {key: stored[key] for key in stored if key in ours})
+
+
+def _digest(text: str) -> str:
+    return blake2b(text.encode(), digest_size=6).hexdigest()

@@ -1,0 +1,159 @@
+"""How the leader gets from one plan to the next."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from elasticpy.core.config import JobConfig
+from elasticpy.core.cursor import Cursor
+from elasticpy.core.plan import UNOWNED, Closing, Frozen, Plan, Segment
+from elasticpy.core.requests import Orders
+from elasticpy.core.strategies import Strategy, assign
+from elasticpy.core.timeline import Timeline
+
+
+class Wanted(Struct, frozen=True, kw_only=True):
+    """What the tree asks for."""
+
+    job: str
+    config: JobConfig
+    zone: str
+    strategy: Strategy
+    instances: frozenset[str]
+    """All that are alive."""
+    eligible: tuple[str, ...]
+    """Those on a server that is not disabled, sorted."""
+    flag: bool
+
+    def segment(self, since: int) -> Segment:
+        if self.config.disabled or not self.eligible:
+            return Segment(since, self.zone)
+        return Segment(since, self.zone, self.config.cron, self.config.every)
+
+
+class Reshard(Struct, frozen=True):
+    plan: Plan
+    reason: str
+    moved: list[int]
+    """Shards that had an owner, and now have another or none."""
+    complaint: str | None
+    """What was wrong with the strategy's answer, if STICKY stood in."""
+
+
+def follow_config(plan: Plan, wanted: Wanted, now: int) -> Plan:
+    """Takes a running job's plan as far toward the config as it can go without the cursors."""
+    total = wanted.config.total
+    if total == plan.total:
+        plan = replace(plan, shard_parameters=wanted.config.shard_parameters)
+    if isinstance(plan.phase, Closing):
+        # Nothing later than the phase's fire can be claimed, so a boundary needs no freeze.
+        closing = replace(plan.phase, total=total)
+        plan = _with_schedule(plan, wanted, max(now, closing.fire))
+        return replace(plan, phase=None if total == plan.total else closing)
+    if total != plan.total or _schedule_differs(plan, wanted):
+        return replace(plan, phase=Frozen())
+    return plan
+
+
+def thaw(plan: Plan, wanted: Wanted, cursors: Sequence[Cursor], now: int) -> Plan:
+    """`cursors` were read while `plan` was frozen."""
+    fire = max(cursor.reached_fire for cursor in cursors)
+    request = max(cursor.reached_request for cursor in cursors)
+    plan = _with_schedule(plan, wanted, max(now, fire))
+    segments = plan.segments
+    owed = Timeline(segments).after(min(cursor.fire for cursor in cursors))
+    while len(segments) > 1 and (owed is None or segments[1].since < owed):
+        segments = segments[1:]
+    total = wanted.config.total
+    phase = None if total == plan.total else Closing(total, fire, request)
+    return replace(plan, segments=segments, phase=phase)
+
+
+def unsettled(plan: Plan, cursors: Sequence[Cursor], orders: Orders) -> list[int]:
+    """The shards that a change of total waits for."""
+    closing, timeline = plan.phase, Timeline(plan.segments)
+    assert isinstance(closing, Closing)
+
+    def owes(shard: int, cursor: Cursor) -> bool:
+        fire, request = timeline.after(cursor.fire), orders.pending(shard, cursor.request)
+        return bool(
+            cursor.open
+            or (fire is not None and fire <= closing.fire)
+            or (request and request.position <= closing.request)
+        )
+
+    return [shard for shard, cursor in enumerate(cursors) if owes(shard, cursor)]
+
+
+def next_generation(
+    plan: Plan, wanted: Wanted, cursors: Sequence[Cursor], generation: str, epoch: int, now: int
+) -> tuple[Plan, Cursor]:
+    """The plan to switch to, still to be resharded, and the cursor that every shard starts with."""
+    if isinstance(plan.phase, Closing):
+        successes = [cursor.last_success for cursor in cursors]
+        oldest = None if None in successes else min(filter(None, successes), default=None)
+        start = Cursor(plan.phase.fire, plan.phase.request, last_success=oldest)
+    else:
+        start = Cursor(max(now, plan.began))
+        plan = replace(plan, segments=(wanted.segment(start.fire),))
+    switched = replace(
+        plan,
+        total=wanted.config.total,
+        shard_parameters=wanted.config.shard_parameters,
+        generation=generation,
+        epoch=epoch,
+        began=start.fire,
+        phase=None,
+    )
+    return switched, start
+
+
+def reshard(old: Plan, plan: Plan, wanted: Wanted) -> Reshard | None:
+    """`plan` with new owners, if anything calls for them since `old`."""
+    if not (reasons := _reasons(old, plan, wanted)):
+        return None
+    instances = wanted.eligible
+    shards, complaint = assign(wanted.strategy, wanted.job, plan.total, instances, old.assignment())
+    owners = [UNOWNED] * plan.total
+    for index, instance in enumerate(instances):
+        for shard in shards.get(instance, ()):
+            owners[shard] = index
+    plan = replace(plan, instances=instances, owners=tuple(owners), strategy=wanted.config.strategy)
+    kept = range(min(old.total, plan.total))
+    moved = [shard for shard in kept if old.owner(shard) not in (None, plan.owner(shard))]
+    return Reshard(plan, "; ".join(reasons), moved, complaint)
+
+
+def _reasons(old: Plan, plan: Plan, wanted: Wanted) -> list[str]:
+    if not old.total:
+        return ["first plan"]
+    before, after = set(old.instances), set(wanted.eligible)
+    changes = {
+        "joined": after - before,
+        "left": before - wanted.instances,
+        "disabled": (before & wanted.instances) - after,
+    }
+    reasons = [f"{_listed(who)} {what}" for what, who in changes.items() if who]
+    if plan.total != old.total:
+        reasons.append(f"total changed from {old.total} to {plan.total}")
+    if wanted.config.strategy != old.strategy:
+        reasons.append(f"strategy changed from {old.strategy} to {wanted.config.strategy}")
+    if wanted.flag:
+        reasons.append("the reshard flag was raised")
+    return reasons
+
+
+def _listed(instances: set[str]) -> str:
+    return ", ".join(sorted(instances)) if len(instances) <= 3 else f"{len(instances)} instances"
+
+
+def _schedule_differs(plan: Plan, wanted: Wanted) -> bool:
+    return wanted.segment(plan.segments[-1].since) != plan.segments[-1]
+
+
+def _with_schedule(plan: Plan, wanted: Wanted, boundary: int) -> Plan:
+    if not _schedule_differs(plan, wanted):
+        return plan
+    segment = wanted.segment(max(boundary, plan.segments[-1].since))
+    return replace(plan, segments=(*plan.segments, segment))

@@ -1,0 +1,121 @@
+"""What the end of an attempt does to the cursor."""
+
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from elasticpy.core.attempt import Cause, Ending, Raised, Returned, Stopped, Yielded
+from elasticpy.core.config import JobConfig
+from elasticpy.core.cursor import Cursor, Outcome, Result, Run, Unfinished
+from elasticpy.core.durations import format_duration
+
+MAX_FAILOVERS = 3
+_MAX_BACKOFF = 60_000
+# A checkpoint that is kept for a rerun rides along with every write of the cursor.
+_UNFINISHED_KEPT = 7 * 86_400_000
+
+
+class Settled(Struct, frozen=True, gc=False):
+    run: Run
+    result: Result
+
+
+class Suspended(Struct, frozen=True, gc=False):
+    """The attempt is over, and `run` stays open for another."""
+
+    run: Run
+    state: Literal["retry", "handed_over", "interrupted"]
+
+
+class Skipped(Struct, frozen=True, gc=False):
+    """The scheduled fires from `first` to `result.fire`, or one request."""
+
+    first: int
+    result: Result
+
+
+Happening = Settled | Suspended | Skipped
+
+
+def end_attempt(
+    cursor: Cursor, ending: Ending, config: JobConfig, now: int, jitter: float
+) -> tuple[Cursor, Settled | Suspended]:
+    """`jitter` is from 0 to 1."""
+    run = cursor.open
+    assert run is not None
+    if isinstance(ending, Returned):
+        return _settle(cursor, run, "succeeded", "", config, now)
+    if isinstance(ending, Yielded):
+        return _suspend(cursor, run, "handed_over", "its worker drains, or its shard has moved")
+    if isinstance(ending, Stopped):
+        if ending.cause is Cause.OPERATOR:
+            return _settle(cursor, run, "failed", ending.cause.value, config, now)
+        if ending.cause is not Cause.TIMEOUT:
+            return interrupt(cursor, run, ending.cause.value, config, now)
+        after = f" after {format_duration(config.timeout)}" if config.timeout else ""
+        ending = Raised(ending.cause.value + after)
+    if ending.final or run.failures >= config.retries:
+        return _settle(cursor, run, "failed", ending.reason, config, now)
+    delay = ending.after
+    if delay is None:
+        ceiling = max(_MAX_BACKOFF, config.retry_backoff)
+        delay = min(config.retry_backoff << min(run.failures, 32), ceiling)
+        delay = min(round(delay * (0.9 + 0.2 * jitter)), ceiling)
+    run = replace(run, failures=run.failures + 1, not_before=now + delay)
+    return _suspend(cursor, run, "retry", ending.reason)
+
+
+def interrupt(
+    cursor: Cursor, run: Run, reason: str, config: JobConfig, now: int
+) -> tuple[Cursor, Settled | Suspended]:
+    if not config.failover:
+        return _settle(cursor, run, "lost", reason, config, now)
+    if run.interruptions >= MAX_FAILOVERS:
+        reason = f"{reason}, after {MAX_FAILOVERS} failovers"
+        return _settle(cursor, run, "lost", reason, config, now)
+    return _suspend(
+        cursor, replace(run, interruptions=run.interruptions + 1), "interrupted", reason
+    )
+
+
+def _suspend(
+    cursor: Cursor, run: Run, state: Literal["retry", "handed_over", "interrupted"], reason: str
+) -> tuple[Cursor, Suspended]:
+    run = replace(run, state=state, reason=reason)
+    return replace(cursor, open=run), Suspended(run, state)
+
+
+def _settle(
+    cursor: Cursor, run: Run, outcome: Outcome, reason: str, config: JobConfig, now: int
+) -> tuple[Cursor, Settled]:
+    duration = max(now - run.started, 0)
+    result = Result(
+        run.fire, outcome, run.instance, now, reason, run.attempt, duration, run.request
+    )
+    scheduled, succeeded = not run.request, outcome == "succeeded"
+    last, last_success, unfinished = cursor.last, cursor.last_success, cursor.unfinished
+    if scheduled or run.rerun:
+        if scheduled or (last and last.fire == run.fire):
+            last = result
+        if succeeded:
+            last_success = max(run.fire, last_success or run.fire)
+            if unfinished and not 0 < abs(run.fire - unfinished.fire) < _UNFINISHED_KEPT:
+                unfinished = None
+        elif not unfinished or unfinished.fire <= run.fire:
+            unfinished = Unfinished(run.fire, run.attempt, run.checkpoint)
+    usual = cursor.usual
+    if succeeded:
+        usual = duration if usual is None else round(0.7 * usual + 0.3 * duration)
+    settled = Cursor(
+        fire=run.fire if scheduled else cursor.fire,
+        request=cursor.request if scheduled else run.position,
+        last_success=last_success,
+        last=last,
+        last_request=cursor.last_request if scheduled else result,
+        unfinished=unfinished,
+        busy=None if config.misfire else (run.opened or run.started, now),
+        usual=usual,
+        after_request=not scheduled,
+    )
+    return settled, Settled(run, result)

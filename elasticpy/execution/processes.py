@@ -1,0 +1,128 @@
+"""Process isolation: runners that are reused, and killed when their attempt must stop."""
+
+import contextlib
+import os
+import pickle
+import signal
+import sys
+import threading
+from collections.abc import Mapping
+from multiprocessing import Pipe
+from multiprocessing.connection import wait
+from typing import Any
+
+from elasticpy.core.attempt import Ending, Raised, Stopped
+from elasticpy.errors import ConfigError
+from elasticpy.execution.attempts import Attempt
+from elasticpy.execution.children import Child, Guard, describe_exit
+
+_MOST_IDLE = 32
+# A grandchild can hold the pipe open after the runner has died, so we also look at the runner.
+_LOOK_EVERY = 0.25
+
+
+class _Runner:
+    """A fresh interpreter, never a fork: a forked child inherits threads' locks and the session."""
+
+    def __init__(self, guard: Guard | None) -> None:
+        self.pipe, theirs = Pipe()
+        with theirs:
+            start = f"import sys; sys.path[:] = {sys.path!r}; import {__package__}.runner as r; r.main()"
+            argv = [sys.executable, "-c", start, str(theirs.fileno())]
+            self.child = Child(argv, guard, pass_fds=[theirs.fileno()])
+        self.guard = guard
+
+    def kill(self) -> None:
+        if self.child.process.returncode is None:
+            with contextlib.suppress(OSError):
+                os.killpg(self.child.process.pid, signal.SIGKILL)
+
+    def end(self) -> int:
+        self.pipe.close()
+        return self.child.end()
+
+    def receive(self) -> Any:
+        while not wait([self.pipe], _LOOK_EVERY):
+            if self.child.process.poll() is not None:
+                raise EOFError
+        return self.pipe.recv()
+
+
+class Runners:
+    def __init__(self, jobs: Mapping[str, object]) -> None:
+        """Each job's name, to its handler as the user gave it and its listeners."""
+        self._jobs = {name: _by_reference(name, parts) for name, parts in jobs.items()}
+        self._idle: list[_Runner] = []
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def run(self, attempt: Attempt) -> Ending:
+        with self._lock:
+            runner = self._idle.pop() if self._idle else None
+        # An idle runner may have been killed meanwhile, which is no fault of this attempt.
+        ending = runner and self._run_on(runner, attempt, reused=True)
+        return ending or self._run_on(_Runner(attempt.guard()), attempt) or Raised("no runner")
+
+    def close(self) -> None:
+        with self._lock:
+            idle, self._idle, self._closed = self._idle, [], True
+        for runner in idle:
+            runner.end()
+
+    def _run_on(self, runner: _Runner, attempt: Attempt, *, reused: bool = False) -> Ending | None:
+        began = False
+        try:
+            with attempt.alarm(runner.kill):
+                runner.pipe.send((self._jobs[attempt.facts.job], _main_module(), attempt.facts))
+                runner.receive()
+                began = True
+                # The runner waits for this, so that one which never said so has done nothing.
+                runner.pipe.send(None)
+                ending = self._serve(runner, attempt)
+        except (EOFError, OSError):
+            status = runner.end()
+            if cause := attempt.cause():
+                return Stopped(cause)
+            return (
+                None
+                if reused and not began
+                else Raised(f"its runner process {describe_exit(status)}")
+            )
+        with self._lock:
+            if keep := not (self._closed or attempt.peek() or len(self._idle) >= _MOST_IDLE):
+                self._idle.append(runner)
+        if not keep:
+            runner.end()
+        return ending
+
+    def _serve(self, runner: _Runner, attempt: Attempt) -> Ending:
+        while True:
+            kind, payload = runner.receive()
+            if kind == "end":
+                ending: Ending = payload
+                return ending
+            if kind == "log":
+                level, fields = payload
+                getattr(attempt.logger(), level)(fields.pop("event", ""), **fields)
+                continue
+            if kind == "save":
+                attempt.save(payload)
+            runner.pipe.send(
+                (attempt.cause(), attempt.wants_hand_over(), attempt.wants_stream_end())
+            )
+
+
+def _by_reference(job: str, parts: object) -> bytes:
+    try:
+        return pickle.dumps(parts)
+    except Exception as error:
+        raise ConfigError(
+            f"Job {job!r} has isolation='process', so a runner must be able to import its handler "
+            f"and listeners ({error}). Define them at the top level of a module."
+        ) from None
+
+
+def _main_module() -> tuple[str | None, str | None]:
+    main = sys.modules["__main__"]
+    spec = getattr(main, "__spec__", None)
+    return spec and spec.name, getattr(main, "__file__", None)

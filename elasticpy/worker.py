@@ -1,0 +1,256 @@
+"""The worker, inside a process: its loop's thread, and all that it is wired to."""
+
+import contextlib
+import ipaddress
+import logging
+import os
+import re
+import secrets
+import sys
+import threading
+from collections.abc import Sequence
+from functools import cache
+from random import Random
+from types import TracebackType
+from typing import Any, Self
+
+from elasticpy.app import App
+from elasticpy.cluster.engine import Engine, Setup
+from elasticpy.cluster.loop import Loop
+from elasticpy.cluster.timekeeping import SystemClock
+from elasticpy.core.config import check_name
+from elasticpy.core.durations import Duration, parse_duration
+from elasticpy.core.zones import parse_zone
+from elasticpy.errors import ConfigError, ElasticpyError
+from elasticpy.execution.executor import Executor
+from elasticpy.execution.script import ScriptJob
+from elasticpy.execution.sentinel import Sentinel
+from elasticpy.observe.alerts import Alerts
+from elasticpy.observe.events import Events, Vitals
+from elasticpy.observe.logs import Log
+from elasticpy.registry import tree
+from elasticpy.registry.address import Address, Tls
+
+_STUCK_AFTER = 60
+_SILENT_AFTER = 30
+_FLUSH_FOR = 3
+
+
+class Worker:
+    """Runs an app's jobs in background threads, from `__enter__` to `__exit__`.
+
+    It belongs to the process that entered it: in a forked child it does nothing.
+    """
+
+    def __init__(
+        self,
+        app: App,
+        *,
+        zk: str = "",
+        namespace: str = "elasticpy",
+        jobs: Sequence[str] | None = None,
+        session_timeout: Duration = 10,
+        concurrency: int = 128,
+        grace: Duration = 25,
+        advertise: str | None = None,
+        digest: str | None = None,
+        tls: Tls | None = None,
+        history: str | None = None,
+        history_retention: Duration | None = None,
+        metrics_port: int | None = None,
+    ) -> None:
+        if not isinstance(app, App):
+            raise ConfigError(f"Worker needs an App, and was given {type(app).__name__}.")
+        if not zk:
+            raise ConfigError(
+                "Say where the workers meet: zk='host:2181' for ZooKeeper, or zk='embedded' for "
+                "this machine alone."
+            )
+        if not isinstance(concurrency, int) or concurrency < 1:
+            raise ConfigError(f"The concurrency is {concurrency!r}. Give 1 or more.")
+        timeout = parse_duration(session_timeout, "The session timeout") / 1000
+        self._app = app
+        self._jobs = app._select([jobs] if isinstance(jobs, str) else jobs)
+        self._address = Address(zk, timeout, digest, tls)
+        self._namespace = check_name(namespace, "namespace")
+        self._concurrency = concurrency
+        self._grace = parse_duration(grace, "The grace") / 1000
+        self._advertise = advertise and _check_host(advertise)
+        self._history = history
+        self._retention = (
+            None
+            if history_retention is None
+            else parse_duration(history_retention, "The history's retention")
+        )
+        self._metrics_port = metrics_port
+        # Runners and scripts must not outlive us. The command also wants one for fast takeover.
+        self._guarded = any(
+            job.isolation == "process" or isinstance(job.target, ScriptJob) for job in self._jobs
+        )
+        self._pid: int | None = None
+        self._leaving = False
+        self._loop = Loop(SystemClock())
+        self._engine: Engine | None = None
+        self._stopped = threading.Event()
+        self._failure: ElasticpyError | None = None
+        self._closers = contextlib.ExitStack()
+        self._outlets: list[Any] = []
+        self._ticked = self._loop.clock.monotonic()
+
+    def __enter__(self) -> Self:
+        if self._pid is not None:
+            raise ConfigError("A Worker runs once. Create another one.")
+        if getattr(sys.modules.get("elasticpy.execution.runner"), "IN_RUNNER", False):
+            raise ConfigError(
+                "A runner process imported this script, and it started a Worker. "
+                "Put that under `if __name__ == '__main__':`."
+            )
+        try:
+            setup = self._wire()
+        except BaseException:
+            self._flush()
+            self._closers.close()
+            raise
+        self._pid = os.getpid()
+        self._loop.post(self._begin, setup)
+        self._thread = threading.Thread(target=self._run, name="elasticpy-loop", daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        """Drains: returns when the runs have finished, or the grace has run out."""
+        if self._pid == os.getpid():
+            self._drain()
+            self._stopped.wait()
+            self._flush()
+            if not self._abandoned:
+                self._thread.join(_FLUSH_FOR)
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Blocks for that long, or for ever. Raises if none of the jobs could be joined."""
+        if self._pid == os.getpid() and self._stopped.wait(timeout) and self._failure:
+            raise self._failure
+
+    @property
+    def _abandoned(self) -> bool:
+        """Whether handlers still run, though the grace is over."""
+        return bool(self._engine and self._engine.alive)
+
+    def _drain(self) -> None:
+        """Safe in a signal handler."""
+        self._leaving = True
+        self._loop.post(lambda: self._engine.drain(self._grace) if self._engine else None)
+
+    def _wire(self) -> Setup:
+        registry, executor = self._address.open(), Executor(self._jobs)
+        quiet = {job.name for job in self._jobs if any(each.quiet for each in job.on_error)}
+        events = Events(Log(quiet))
+        if handlers := {job.name: job.on_error for job in self._jobs if job.on_error}:
+            self._outlets.append(Alerts(handlers, self._namespace))
+        if self._history:
+            from elasticpy.observe.history import HistoryWriter
+
+            retention = {} if self._retention is None else {"retention": self._retention or None}
+            self._outlets.append(HistoryWriter(self._history, self._namespace, events, **retention))
+        if self._metrics_port is not None:
+            from elasticpy.observe.metrics import Metrics
+
+            self._outlets.append(Metrics(self._metrics_port, self._vitals))
+        for outlet in self._outlets:
+            events.subscribe(outlet)
+        sentinel = Sentinel(self._address) if self._guarded else None
+        if sentinel:
+            self._closers.callback(sentinel.close)
+        executor.open(sentinel)
+        self._closers.callback(executor.close)
+        if self._address.embedded:
+            message = (
+                "The embedded registry coordinates this machine only. For more, use ZooKeeper."
+            )
+            events.emit("registry.embedded", "warning", message=message)
+        nonce = secrets.token_hex(3)
+        return Setup(
+            app=self._app,
+            jobs=self._jobs,
+            registry=registry,
+            namespace=self._namespace,
+            concurrency=self._concurrency,
+            executor=executor,
+            events=events,
+            random=Random(),
+            name_instance=lambda ip: tree.instance_id(self._advertise or ip, os.getpid(), nonce),
+            local_zone=_local_zone,
+            on_session=sentinel.session if sentinel else lambda credentials: None,
+            on_lease=sentinel.lease if sentinel else lambda until: None,
+        )
+
+    def _begin(self, setup: Setup) -> None:
+        self._engine = Engine(self._loop, setup, self._on_stopped)
+        self._tick()
+        if self._leaving:
+            self._drain()
+
+    def _tick(self) -> None:
+        self._ticked = self._loop.clock.monotonic()
+        self._loop.at(self._ticked + _SILENT_AFTER / 6, self._tick)
+
+    def _run(self) -> None:
+        try:
+            self._loop.run()
+        except BaseException as error:
+            logging.getLogger("elasticpy").exception("The worker's loop has failed")
+            self._on_stopped(ElasticpyError(f"The worker's loop has failed: {error!r}"))
+            if self._engine:
+                self._engine.collapse()
+        else:
+            self._closers.close()
+
+    def _on_stopped(self, failure: ElasticpyError | None) -> None:
+        self._failure = failure
+        self._stopped.set()
+
+    def _flush(self) -> None:
+        while self._outlets:
+            self._outlets.pop(0).close(_FLUSH_FOR)
+
+    def _vitals(self) -> Vitals:
+        engine, now = self._engine, self._loop.clock.monotonic()
+        attempts = list(engine.alive.copy().values()) if engine else []
+        members = (
+            {name: m for name, m in engine.members.copy().items() if m.joined} if engine else {}
+        )
+        return Vitals(
+            turning=now < self._ticked + _SILENT_AFTER,
+            leased=bool(engine and engine.leased),
+            draining=bool(engine and engine.draining),
+            stuck=tuple(
+                attempt.facts.run_id
+                for attempt in attempts
+                if attempt.timed_out is not None and now > attempt.timed_out + _STUCK_AFTER
+            ),
+            owned={name: len(member.shards.owned) for name, member in members.items()},
+            leading=frozenset(name for name, member in members.items() if member.leading),
+            running=len(attempts),
+        )
+
+
+def _check_host(host: str) -> str:
+    with contextlib.suppress(ValueError):
+        return str(ipaddress.ip_address(host))
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,100}", host, re.ASCII):
+        raise ConfigError(f"Cannot advertise {host!r}. Give an IP address or a host name.")
+    return host
+
+
+@cache
+def _local_zone() -> str:
+    import tzlocal
+
+    try:
+        name = tzlocal.get_localzone_name()
+        parse_zone(name)
+    except Exception:
+        return "UTC"
+    return name
