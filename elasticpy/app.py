@@ -24,6 +24,7 @@ from elasticpy.core.zones import parse_zone
 from elasticpy.errors import ConfigError, did_you_mean
 from elasticpy.execution.kinds import Handler, as_handler
 from elasticpy.execution.listeners import Listener, overrides
+from elasticpy.execution.script import ScriptJob
 from elasticpy.observe.alerts import ErrorHandler
 
 T = TypeVar("T")
@@ -144,6 +145,9 @@ class App:
                 raise ConfigError("It is defined twice. Give one of them another name.")
             if isolation not in ("thread", "process"):
                 raise ConfigError(f"isolation is {isolation!r}. Use 'thread' or 'process'.")
+            if isinstance(target, ScriptJob):
+                # It is a process already, and one that a runner started would outlive the runner.
+                isolation = "thread"
             complete, config = self._complete(name, keys)
             job = Job(
                 name,
