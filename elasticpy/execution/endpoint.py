@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from elasticpy.core.durations import Duration, parse_duration
-from elasticpy.errors import ConfigError, ElasticpyError, needs_extra
+from elasticpy.errors import ConfigError, Retry, needs_extra
 
 if TYPE_CHECKING:
     import ssl
@@ -18,7 +18,7 @@ _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _MAX_REPLY = 64 * 1024
 
 
-class CallFailed(ElasticpyError):
+class CallFailed(Retry):
     """The message names the host, and no other part of the URL."""
 
 

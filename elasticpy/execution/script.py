@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from elasticpy.context import ShardContext
 from elasticpy.core.attempt import Cause
-from elasticpy.errors import ConfigError, ElasticpyError, Fail
+from elasticpy.errors import ConfigError, Fail, Retry
 from elasticpy.execution.children import Child, describe_exit
 from elasticpy.execution.sharding_context import sharding_context
 
@@ -25,8 +25,11 @@ _MAX_LINE = 4096
 _PASSED_ON = ("ELASTICPY_ZK", "ELASTICPY_NAMESPACE")
 
 
-class ScriptFailed(ElasticpyError):
-    """The message is stored in the registry, so it holds neither the command nor its output."""
+class ScriptFailed(Retry):
+    """The message is stored in the registry, so it holds neither the command nor its output.
+
+    As a Retry it is logged with no traceback, which would show only our own code.
+    """
 
 
 class ScriptJob:
