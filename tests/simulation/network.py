@@ -1,0 +1,154 @@
+"""The port on the simulated server, over a network that delays, drops and repeats."""
+
+from elasticpy.errors import ElasticpyError, RegistryUnavailable
+from elasticpy.registry.port import (
+    Changed,
+    Connected,
+    Disconnected,
+    Expired,
+    Transact,
+    check_size,
+)
+
+
+class SimulatedRegistry:
+    """One machine's way to the server."""
+
+    name = "the simulated registry"
+
+    def __init__(self, server, who, timeout, address="192.0.2.1"):
+        self.server, self.world = server, server.world
+        self.who, self.timeout, self.address = who, timeout, address
+        self.partitions = 0
+        self.slowness = 0.0
+        self.trap = None
+        """What befalls the next transaction: "lost reply" or "late request"."""
+        self.on_trap = None
+        self.running = lambda: True
+        self.connection = None
+
+    def connect(self, listener):
+        self.connection = _Connection(self, listener)
+        return self.connection
+
+    def end_session(self, credentials, wait):
+        self.server.end_session(int(credentials))
+        return self.server.up
+
+    def delay(self):
+        return self.world.random.uniform(0.0005, 0.004 + self.slowness)
+
+
+class _Link:
+    """One TCP connection: in order both ways, until it breaks."""
+
+    def __init__(self, connection):
+        self.connection, self.registry = connection, connection.registry
+        self.world = self.registry.world
+        self.replies = {}
+        self.broken = False
+        self._sent = self._up_until = self._down_until = 0
+
+    def send(self, request, reply):
+        registry = self.registry
+        self._sent += 1
+        self.replies[self._sent] = reply
+        trap = None
+        if isinstance(request, Transact):
+            trap, registry.trap = registry.trap, None
+        if trap:
+            self.world.record("fault", what=trap, who=registry.who, until=self.world.now + 1)
+        self._up_until = max(self._up_until, self.world.now + registry.delay())
+        self.world.at(self._up_until, self._arrive, self._sent, request, trap)
+
+    def notify(self, request):
+        self._down(self.connection.tell, Changed(request))
+
+    def drop(self):
+        """From the server's side. A client that is cut off does not hear of it."""
+        if not self.broken:
+            self.broken = True
+            if not self.registry.partitions:
+                self.world.after(self.registry.delay(), self.connection.lose, self)
+
+    def _arrive(self, number, request, trap):
+        server, session = self.registry.server, self.connection.session
+        if self.registry.partitions:
+            self.broken = True
+        if self.broken:
+            return
+        if trap == "late request":
+            server.haunt(session, request.ops)
+        elif trap:
+            server.answer(session, request)
+        else:
+            return self._down(self._reply, number, server.answer(session, request))
+        self.drop()
+
+    def _down(self, action, *args):
+        if not self.broken:
+            self._down_until = max(self._down_until, self.world.now + self.registry.delay())
+            self.world.at(self._down_until, self._deliver, action, args)
+
+    def _deliver(self, action, args):
+        if self.registry.partitions:
+            self.broken = True
+        if not self.broken and self.connection.link is self:
+            action(*args)
+
+    def _reply(self, number, answer):
+        self.replies.pop(number)(answer)
+
+
+class _Connection:
+    def __init__(self, registry, listener):
+        self.registry, self.tell = registry, listener
+        self.world, self.server = registry.world, registry.server
+        self.session = self.link = None
+        self.over = False
+        self.world.after(registry.delay(), self._dial)
+
+    def submit(self, request, reply):
+        try:
+            check_size(request)
+        except ElasticpyError as error:
+            return reply(error)
+        if self.link is None:
+            return reply(RegistryUnavailable("not connected"))
+        self.link.send(request, reply)
+
+    def reconnect(self):
+        self.lose(self.link)
+
+    def close(self, wait=0):
+        if self.link and not self.link.broken and not self.registry.partitions:
+            self.world.after(self.registry.delay(), self.server.end_session, self.session.id)
+        self.die()
+
+    def die(self):
+        self.over, self.link = True, None
+
+    def credentials(self):
+        return str(self.session.id)
+
+    def lose(self, link):
+        if link and link is self.link:
+            link.broken, self.link = True, None
+            self.tell(Disconnected("the connection was lost"))
+            for reply in link.replies.values():
+                reply(RegistryUnavailable("the connection was lost"))
+            self.world.after(self.world.random.uniform(0.01, 0.2), self._dial)
+
+    def _dial(self):
+        registry = self.registry
+        if self.over:
+            return
+        if registry.partitions or not self.server.up or not registry.running():
+            return self.world.after(0.3, self._dial)
+        self.session = self.session or self.server.open_session(registry.timeout, registry.who)
+        if self.session.id not in self.server.sessions:
+            self.over = True
+            return self.tell(Expired())
+        self.session.seen = self.world.now
+        self.link = self.session.link = _Link(self)
+        self.tell(Connected(self.session.id, registry.timeout, registry.address))
