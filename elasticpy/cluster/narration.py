@@ -13,6 +13,7 @@ from elasticpy.core.cursor import Run
 from elasticpy.core.durations import to_datetime
 from elasticpy.core.leading import Reshard
 from elasticpy.core.local_keys import is_local
+from elasticpy.core.notices import notices
 from elasticpy.core.plan import Plan
 from elasticpy.core.schedule import parse_schedule
 from elasticpy.core.settling import Happening, Settled, Skipped
@@ -127,6 +128,8 @@ def tell_plan(post: Post, old: Plan | None, seen: Seen) -> None:
         )
         if changes and not first:
             post.emit("config.changed", changes=_pairs(changes, "old", "new"))
+            for message in notices({key: stored.get(key, "") for key in changes}).values():
+                post.emit("config.notice", message=message)
         if local := [key for key in changes if is_local(key) and key in stored]:
             message = "Commands, URLs and secrets come only from the worker's own app or file."
             post.emit("config.ignored", "warning", keys=local, message=message)

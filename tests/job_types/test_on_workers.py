@@ -165,13 +165,34 @@ def test_a_worker_runs_a_spring_file_and_the_registry_never_chooses_its_command(
     node = cluster.tree("nightly-export").config
     stored = yaml.safe_load(zk.get(node)[0])
     assert "echo" not in str(stored)
+    cluster.cli("config", "apply", "nightly-export", sample, code=2)
     stored["props"]["script.command.line"] = "touch edited"
-    zk.set(node, yaml.safe_dump(stored).encode())
+    zk.set(node, yaml.safe_dump(stored | {"staticSharding": True}).encode())
+    assert "STICKY" in worker.wait_for("config.notice", job="nightly-export")["message"]
     assert worker.wait_for("config.ignored")["keys"] == ["props.script.command.line"]
     cluster.cli("trigger", "nightly-export", "--shard", 2, "--wait")
     words, _, context = worker.wait_for("script.output", shard=2)["line"].partition(" {")
     assert (words, json.loads("{" + context)["jobParameter"]) == ("yesterday's orders", "010")
     assert not (cluster.folder / "edited").exists()
+
+
+def test_the_steps_that_move_a_job_from_java_workers_work(cluster, zk):
+    job = cluster.tree("export")
+    zk.create(job.root, b"SCRIPT", makepath=True)
+    zk.create(job.config, b"jobName: export\nshardingTotalCount: 1\njobParameter: live\n")
+    zk.create(job.server("192.0.2.11"), b"ENABLED", makepath=True)
+    cluster.define('app.job("export")(note)')
+    refused = cluster.start(wait=False)
+    assert refused.process.wait(60)
+    assert "elasticpy remove" in refused.output
+
+    assert "jobParameter: live" in cluster.cli("config", "get", "export").stdout
+    cluster.cli("pause", "export", "--server", "192.0.2.11")
+    assert zk.get(job.server("192.0.2.11"))[0] == b"DISABLED"
+    cluster.cli("remove", "export", "--yes")
+    cluster.wait_shared("export", cluster.start())
+    cluster.cli("trigger", "export", "--at", "2026-03-01T10:00", "--wait")
+    assert len(cluster.notes()) == 1
 
 
 def test_failures_alert_once_a_fire_delay_no_run_and_leak_no_secret(cluster, admin, service, zk):
