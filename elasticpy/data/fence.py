@@ -15,8 +15,8 @@ from elasticpy.errors import AlreadyComplete, ConfigError, ElasticpyError
 
 _LONGEST_IDLE_MS = 24 * 3_600_000
 
-# The database in which each attempt's last block ended cleanly.
-_admitted: WeakKeyDictionary[ShardContext, object] = WeakKeyDictionary()
+# For each attempt whose last block committed: in which database, and what.
+_committed: WeakKeyDictionary[ShardContext, dict[object, Progress]] = WeakKeyDictionary()
 
 
 class fenced:
@@ -84,7 +84,8 @@ class fenced:
                 yield tx
                 database.flush()
                 if rows and (saved or self._final):
-                    rows.record(Progress(saved.get("checkpoint", progress.checkpoint), self._final))
+                    progress = Progress(saved.get("checkpoint", progress.checkpoint), self._final)
+                    rows.record(progress)
                 ctx._raise_if_cancelled()
         except Exception:
             # A worker that wakes meets a closed connection, which is not why it must stop.
@@ -92,7 +93,7 @@ class fenced:
             raise
         finally:
             ctx._divert = None
-        _admitted[ctx] = database.identity
+        _committed[ctx] = {database.identity: progress}
         if saved and not self._final:
             ctx._resume = saved["checkpoint"]
             if rows is None:
@@ -106,7 +107,8 @@ class fenced:
         if fence is None:
             return stack.enter_context(database.block()), None, Progress()
         rows = FenceRows(database, ctx._facts, fence, self._idle_ms)
-        admitted = _admitted.pop(ctx, None) == database.identity
+        known = _committed.pop(ctx, {}).get(database.identity)
+        admitted = known is not None
         patience = max(60, self._idle_ms * 3 / 1000)
         deadline = time.monotonic() + patience
         while True:
@@ -114,7 +116,7 @@ class fenced:
                 if not admitted:
                     rows.admit()
                     admitted = True
-                tx, progress = stack.enter_context(rows.block())
+                tx, progress = stack.enter_context(rows.block(known))
                 ctx._raise_if_cancelled()
                 return tx, rows, progress
             except Exception as error:
@@ -126,5 +128,6 @@ class fenced:
                         "frozen worker. End that process, or its connection to the database."
                     ) from error
             ctx._raise_if_cancelled()
+            rows.evict_frozen()
             # SQLite may refuse at once. Too short for an event loop to mind.
             time.sleep(0.005)

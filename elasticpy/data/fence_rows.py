@@ -72,9 +72,11 @@ class FenceRows:
             self._raise_token()
 
     @contextmanager
-    def block(self) -> Iterator[tuple[Any, Progress]]:
+    def block(self, known: Progress | None) -> Iterator[tuple[Any, Progress]]:
+        """`known` is what this attempt's last block committed: only a successor can change it."""
         with self._within(self._database.block, self._dialect.begin_block) as tx:
-            yield tx, self._lock()
+            self._lock()
+            yield tx, known or self._progress()
             for statement in self._dialect.before_commit:
                 self._run(statement)
 
@@ -88,7 +90,13 @@ class FenceRows:
             complete=int(progress.complete),
         )
 
-    def _lock(self) -> Progress:
+    def evict_frozen(self) -> None:
+        for statement in self._dialect.evict:
+            # It fails while the tables are being created, and on another role's connection.
+            with suppress(Exception), self._ours():
+                self._run(statement)
+
+    def _lock(self) -> None:
         if not self._dialect.row_lock:
             self._run(f"UPDATE elasticpy_fence_shards SET token = token WHERE {_SHARD}")
         if self._database.autocommits():
@@ -97,22 +105,23 @@ class FenceRows:
                 "Give fenced an engine without AUTOCOMMIT."
             )
         rows = self._run(
-            "SELECT birth, epoch, token, forgotten, "
-            f"(SELECT checkpoint FROM elasticpy_fence_runs WHERE {_RUN}), "
-            f"(SELECT complete FROM elasticpy_fence_runs WHERE {_RUN})"
-            f"{self._dialect.with_row_lock} "
+            f"SELECT birth, epoch, token{self._dialect.with_row_lock} "
             f"FROM elasticpy_fence_shards WHERE {_SHARD} {self._dialect.row_lock}"
         )
         if not rows or tuple(rows[0][:3]) != (*self._generation, self._values["token"]):
             raise Superseded("a later attempt has taken over this shard")
-        forgotten, checkpoint, complete = rows[0][3:6]
-        unknown = complete is None and forgotten is not None and self._values["fire"] <= forgotten
-        if unknown and not self._is_request:
+
+    def _progress(self) -> Progress:
+        if rows := self._run(f"SELECT checkpoint, complete FROM elasticpy_fence_runs WHERE {_RUN}"):
+            return Progress(rows[0][0], bool(rows[0][1]))
+        if not self._is_request and self._run(
+            f"SELECT 1 FROM elasticpy_fence_shards WHERE {_SHARD} AND forgotten >= :fire"
+        ):
             raise Fail(
                 f"The fence keeps runs for {_KEPT_DAYS} days, and no longer knows how far this one "
                 "came. To run it from its start, use: elasticpy trigger JOB --at TIME --shard N"
             )
-        return Progress(checkpoint, bool(complete))
+        return Progress()
 
     def _create_tables(self) -> None:
         there = {row[0] for row in self._run(self._dialect.tables)}

@@ -54,6 +54,8 @@ class Dialect:
     before_commit: tuple[str, ...] = ()
     restore: tuple[str, ...] = ()
     """For settings that outlive the transaction."""
+    evict: tuple[str, ...] = ()
+    """Ends the idle blocks of superseded attempts that the server leaves open."""
 
     def create_table(self, name: str) -> str:
         columns = ("namespace VARCHAR(200) NOT NULL", "job VARCHAR(200) NOT NULL", *_TABLES[name])
@@ -63,11 +65,17 @@ class Dialect:
 
 TABLES = tuple(_TABLES)
 
-# The second ends a client that froze while rows were being sent to it, which is not idle.
-_POSTGRES_IDLE = (
-    "set_config('idle_in_transaction_session_timeout', :idle_ms, true), "
-    "set_config('tcp_user_timeout', :idle_ms, true)"
-)
+_POSTGRES_IDLE = "set_config('idle_in_transaction_session_timeout', :idle_ms, true)"
+# PostgreSQL's timer does not run while it sends rows or in a pipeline, nor always after psycopg's
+# executemany. A row's xmax is the transaction that has locked it.
+_POSTGRES_EVICT = """
+SELECT pg_terminate_backend(pid)
+FROM elasticpy_fence_shards JOIN pg_stat_activity ON backend_xid = xmax
+WHERE namespace = :namespace AND job = :job
+  AND ((birth, epoch) < (:birth, :epoch)
+    OR (birth = :birth AND epoch = :epoch AND shard = :shard AND token < :token))
+  AND wait_event_type = 'Client' AND state_change < now() - make_interval(secs => :idle_seconds)
+"""
 # wait_timeout, because MySQL lacks MariaDB's idle_transaction_timeout.
 _MYSQL_IDLE = (
     "SET @elasticpy_idle = @@wait_timeout, @elasticpy_lock = @@innodb_lock_wait_timeout, "
@@ -82,6 +90,7 @@ _DIALECTS = {
         row_lock="FOR UPDATE",
         begin_ours=(f"SELECT {_POSTGRES_IDLE}, set_config('lock_timeout', '1s', true)",),
         with_row_lock=f", {_POSTGRES_IDLE}",
+        evict=(_POSTGRES_EVICT,),
     ),
     "mysql": Dialect(
         tables="SELECT table_name FROM information_schema.tables "

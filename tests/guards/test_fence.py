@@ -153,10 +153,12 @@ def test_an_open_block_holds_up_no_other_shard(engine):
 
 
 @on_servers
-def test_a_block_that_is_stuck_is_ended_for_its_successor(engine):
-    with pytest.raises(sa.exc.DBAPIError), fenced(attempt(1), engine, idle=2) as tx:
-        refund(tx, 1)
-        write(attempt(2), engine, 2)
+@pytest.mark.parametrize(("rows", "heir"), [(1, {}), (5, {}), (5, {"shard": 1, "epoch": 2})])
+def test_a_block_that_is_stuck_is_ended_for_its_successor(engine, rows, heir):
+    with pytest.raises(sa.exc.DBAPIError), fenced(attempt(1), engine, idle=1) as tx:
+        # For several rows psycopg uses a pipeline, after which PostgreSQL's timer may not run.
+        tx.execute(sa.insert(refunds), [{"order_id": 1}] * rows)
+        write(attempt(2, **heir), engine, 2, idle=1)
     assert refunded(engine) == [2]
 
 
