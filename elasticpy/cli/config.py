@@ -79,7 +79,7 @@ def get(job: str, as_json: bool, registry: RegistryOptions) -> None:
     with registry.admin() as admin:
         stored = admin.get_config(job)
     if as_json:
-        print_json(document.as_json(stored.text))
+        print_json(document.as_json(stored.text) if stored.text else {})
     else:
         click.echo(printable(stored.text.replace("\r\n", "\n"), lines=True).rstrip("\n"))
         notice(f"# version {stored.version}")

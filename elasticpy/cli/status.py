@@ -20,6 +20,9 @@ from elasticpy.inspection.records import JobStatus
 
 Reading = JobStatus | list[JobStatus]
 
+# A sound reshard shows these for a moment, so --check looks twice before it wakes someone.
+_PASSING = {"unowned", "total_changing"}
+
 
 @click.command(
     epilog="""\b
@@ -70,16 +73,23 @@ def command(
             return admin.status(job, overdue_after=patience)
 
         reading = read()
+        if check and _kinds(reading) & _PASSING:
+            time.sleep(1)
+            reading = read()
         if watch:
             _watch(_readings(reading, read, pause), view, as_json)
     if as_json:
         print_json(reading)
     else:
         show(view(reading))
-    jobs = [reading] if isinstance(reading, JobStatus) else reading
     # An empty namespace is a wrong --namespace or a wiped registry, and a monitor must hear of it.
-    if check and (not jobs or any(each.problems for each in jobs)):
+    if check and (reading == [] or _kinds(reading)):
         raise click.exceptions.Exit(1)
+
+
+def _kinds(reading: Reading) -> set[str]:
+    jobs = [reading] if isinstance(reading, JobStatus) else reading
+    return {problem.kind for job in jobs for problem in job.problems}
 
 
 def _readings(

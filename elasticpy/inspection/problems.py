@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from elasticpy.core.cursor import EXPIRED, Cursor, Result
+from elasticpy.core.leading import unsettled
 from elasticpy.core.plan import Closing
 from elasticpy.core.timeline import Timeline
 from elasticpy.inspection.records import Finding, ProblemKind
@@ -13,7 +14,7 @@ OVERDUE_AFTER = 10_000
 _SLOW_FACTOR = 3
 _KINDS: dict[str, ProblemKind] = {"failed": "failed", "lost": "lost", "skipped": "expired"}
 _FIRST_STEP = {
-    "failed": "Fix the cause",
+    "failed": "Remove the cause",
     "lost": "It may have half run: check what it did",
     "expired": "Check that the work is still wanted",
 }
@@ -86,18 +87,10 @@ def _membership(job: Snapshot) -> Iterator[Finding]:
 
 def _awaited(job: Snapshot) -> list[int] | None:
     """The shards that a change of total waits for, or None when there is no such change."""
-    if not job.plan or not isinstance(phase := job.plan.phase, Closing):
-        return None
-    return [
-        shard
-        for shard, cursor in job.cursors()
-        if cursor.open or cursor.fire < phase.fire or _owes_request(job, shard, cursor, phase)
-    ]
-
-
-def _owes_request(job: Snapshot, shard: int, cursor: Cursor, phase: Closing) -> bool:
-    pending = job.orders.pending(shard, cursor.request)
-    return pending is not None and pending.position <= phase.request
+    cursors = [cursor for _, cursor in job.cursors()]
+    if job.plan and isinstance(job.plan.phase, Closing) and len(cursors) == len(job.shards):
+        return unsettled(job.plan, cursors, job.orders)
+    return None
 
 
 def _changing_total(job: Snapshot) -> Iterator[Finding]:
@@ -198,15 +191,16 @@ def _unsuccessful(job: Snapshot) -> Iterator[Finding]:
     for shard, cursor in job.cursors():
         if result := _setback(cursor):
             found.setdefault(_KINDS[result.outcome], {})[shard] = result
+    latest = {shard: cursor.last for shard, cursor in job.cursors()}
     for kind, results in found.items():
-        newest = max(results.values(), key=lambda result: result.fire)
+        shard, newest = max(results.items(), key=lambda pair: pair[1].fire)
+        # A rerun is a request too, but its result stands as the scheduled run's.
+        scheduled = not newest.request or newest is latest[shard]
         verb = "was lost" if kind == "lost" else kind
         when = iso(newest.fire, job.zone)
         reason = newest.reason.removeprefix("expired: ").partition("\n")[0][:300].rstrip(".")
         again = (
-            command("trigger", job.job)
-            if newest.request
-            else command("rerun", job.job, f"--at {when}")
+            command("rerun", job.job, f"--at {when}") if scheduled else command("trigger", job.job)
         )
         yield Finding(
             kind,

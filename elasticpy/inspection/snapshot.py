@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 from msgspec import Struct, structs
 
 from elasticpy.core import document
-from elasticpy.core.config import MAX_SHARDS, JobConfig, Keys, check_name, typed_value
+from elasticpy.core.config import MAX_SHARDS, JobConfig, Keys, check_name, parse_config, typed_value
 from elasticpy.core.cursor import Cursor
 from elasticpy.core.plan import Plan
 from elasticpy.core.requests import Orders
@@ -159,7 +160,7 @@ def _with_plan(head: Snapshot, config: Node | None, stored_plan: Node | None) ->
         unreadable = str(error)
     try:
         text = nodes.config_text(config)
-        document.read_config(text)
+        _parse(text)
         # Only a leader can judge a strategy's name, and its verdict may be about older text.
         judged = head.instances or (config and stored_plan and stored_plan.mzxid > config.mzxid)
         if plan and plan.config != text and judged:
@@ -170,10 +171,16 @@ def _with_plan(head: Snapshot, config: Node | None, stored_plan: Node | None) ->
         text = plan.config if plan else ""
     head = structs.replace(head, plan=plan, unreadable=unreadable, rejected=rejected)
     with suppress(ConfigError):
-        return structs.replace(
-            head, config=document.read_config(text), keys=document.read_keys(text)
-        )
+        keys, parsed = _parse(text)
+        return structs.replace(head, config=parsed, keys=keys)
     return head
+
+
+@lru_cache(maxsize=4096)
+def _parse(text: str) -> tuple[Keys, JobConfig]:
+    """YAML is most of the cost of a job's status, and a live view reads the same text again."""
+    keys = document.read_keys(text)
+    return keys, parse_config(keys)
 
 
 def _total(head: Snapshot) -> int:

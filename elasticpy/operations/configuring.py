@@ -87,7 +87,7 @@ def change_config(
         ops: list[Op] = [] if node else [Create(tree.config)]
         ops.append(Set(tree.config, change.text.encode(), max(found, 0)))
         if isinstance(result := site.client.transact(ops), Committed):
-            notes = (*change.notes, *_aftermath(site, snapshot, result.zxid, bool(change.changes)))
+            notes = (*change.notes, *_aftermath(site, snapshot, change, result.zxid))
             return structs.replace(change, written=True, version=max(found, 0) + 1, notes=notes)
     raise ConcurrentEdit(f"The config of {job!r} keeps changing. Stop what writes it, and retry.")
 
@@ -154,16 +154,17 @@ def _warnings(old: JobConfig | None, new: JobConfig, fires: list[int]) -> Iterat
         yield "The job has overwrite on: the next worker to start replaces this edit."
 
 
-def _aftermath(site: Site, job: Snapshot, zxid: int, changed: bool) -> Iterator[str]:
+def _aftermath(site: Site, job: Snapshot, change: ConfigChange, zxid: int) -> Iterator[str]:
     """Waits for the leader, so that the operator's next command meets the edit in force."""
     if not job.instances:
         yield "The job has no live instance. This takes effect when a worker starts."
         return
 
     def settled(node: Node) -> bool:
-        return node.mzxid > zxid and nodes.decode_plan(node.data).phase is None
+        plan = nodes.decode_plan(node.data)
+        return plan.phase is None and (node.mzxid > zxid or plan.config == change.text)
 
-    site.await_plan(job.job, settled, _LEADER_PATIENCE if changed else 0)
+    site.await_plan(job.job, settled, _LEADER_PATIENCE)
     after = site.read(job.job, shards=False)
     if after.rejected:
         yield f"The leader rejects it: {after.rejected}"

@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
@@ -110,11 +111,9 @@ def _privacy(site: Site, address: Address, jobs: list[Snapshot]) -> Iterator[Dia
     exposed = []
     with Client(replace(address, digest=None).open()) as anonymous:
         for job in jobs:
-            try:
-                anonymous.get(nodes.JobTree(site.namespace, job.job).config)
-            except AccessDenied:
-                continue
-            exposed.append(job.job)
+            with suppress(AccessDenied):
+                if anonymous.get(nodes.JobTree(site.namespace, job.job).config):
+                    exposed.append(job.job)
     if exposed:
         yield Diagnosis(
             "access",

@@ -57,6 +57,8 @@ def follow(
         if progress.finished or left <= 0:
             return progress
         site.client.wait(mark, min(left, _LONGEST_SILENCE))
+        # Each look lists every outcome so far, so with thousands we let a few changes gather.
+        time.sleep(len(results) / 40_000)
         heard = time.monotonic()
 
 
