@@ -66,6 +66,8 @@ def command(
         )
     if wrong := [name for name in names if set(name) & set("/:*")]:
         raise ConfigError(f"--allow-host is {wrong[0]!r}. Give a bare name: jobs.example.com.")
+    if not is_loopback(host):
+        names = (host, *names)
     with ExitStack() as stack:
         history = None
         if url := url or (registry.file.history if registry.file else None):
@@ -75,7 +77,7 @@ def command(
         admin = stack.enter_context(registry.admin())
         listener = stack.enter_context(_listen(host, port))
         config = uvicorn.Config(
-            build_site(admin, history, Access(secrets, (host, *names), read_only)),
+            build_site(admin, history, Access(secrets, names, read_only)),
             log_level="warning",
             lifespan="off",
             ws="none",

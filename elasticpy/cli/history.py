@@ -139,7 +139,8 @@ def _list(
         show(columns(titles, map(_row, shown)))
         for record in shown if tracebacks else ():
             if record.traceback:
-                say(f"\n{record.run_id}, attempt {record.attempt}:")
+                say("")
+                say(f"{record.run_id}, attempt {record.attempt}:")
                 click.echo(printable(record.traceback.rstrip(), lines=True))
     if len(records) > len(shown):
         notice(f"These are the newest {most}. For more, give --limit N, or --limit 0 for all.")

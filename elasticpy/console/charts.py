@@ -51,6 +51,7 @@ class Lane(NamedTuple):
 class Timeline(NamedTuple):
     lanes: list[Lane]
     ticks: list[tuple[float, str]]
+    states: set[str]
 
 
 def timeline(stretches: Sequence[Stretch], zone: tzinfo) -> Timeline:
@@ -66,7 +67,7 @@ def timeline(stretches: Sequence[Stretch], zone: tzinfo) -> Timeline:
         blocks = {}
         for one in own:
             x, width = (one.start - first) / length * 100, (one.end - one.start) / length * 100
-            block = Block(round(x, 2), round(max(width, 0.35), 2), rows[one.shard], one)
+            block = Block(round(x, 2), round(max(width, 0.6), 2), rows[one.shard], one)
             blocks[round(x * 2), round(width / 2), block.row, one.state] = block
         lanes.append(Lane(instance, min(len(rows), _ROWS), list(blocks.values())))
     step = _step(length / 7)
@@ -75,7 +76,9 @@ def timeline(stretches: Sequence[Stretch], zone: tzinfo) -> Timeline:
         (round((at - first) / length * 100, 2), _tick_label(at, step, zone))
         for at in range(tick, first + int(length * 0.97), step)
     ]
-    return Timeline(lanes, [tick for tick in ticks if tick[0] > 2])
+    return Timeline(
+        lanes, [tick for tick in ticks if tick[0] > 2], {one.state for one in stretches}
+    )
 
 
 class Timing(NamedTuple):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from elasticpy.console import charts
 from elasticpy.console.charts import Stretch, Timing
-from elasticpy.console.overview import Page, Summary
+from elasticpy.console.overview import Page, Summary, whole_number
 from elasticpy.core.durations import to_datetime, to_instant
 from elasticpy.inspection.records import JobStatus, WorkerStatus
 from elasticpy.observe.history.records import Record
@@ -32,6 +32,9 @@ def read_past(history: "History", job: str, total: int) -> Past:
 
     about_ten_fires = min(max(total * 10, 20), 2000)
     recent = history.records(Filter(job), about_ten_fires)
+    if len(recent) == about_ten_fires:
+        # The oldest fire is cut off, and would look as if some of its shards had not run.
+        recent = [one for one in recent if one.fire_time != recent[-1].fire_time] or recent
     return Past(recent, history.records(Filter(job, outcomes=_BAD), 200))
 
 
@@ -62,7 +65,8 @@ class Detail(Summary):
         self.open_runs = sum(shard.open_run is not None for shard in status.shards)
         self.troubled = sorted({shard for problem in status.problems for shard in problem.shards})
         chosen = self.troubled if query.get("show") == "problems" else range(status.total)
-        self.page = Page(chosen, query.get("page", ""), SHARDS_PER_PAGE)
+        sought = whole_number(query.get("shard")) // SHARDS_PER_PAGE + 1
+        self.page = Page(chosen, whole_number(query.get("page")) or sought, SHARDS_PER_PAGE)
 
     def groups(self) -> Iterator[tuple[WorkerStatus | None, Sequence[int]]]:
         if self.unowned:

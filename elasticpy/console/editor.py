@@ -31,8 +31,8 @@ SECTIONS = {
     ),
     "Shards": (
         Field("shards", "Total", "From 1 to 10,000"),
-        Field("shard_parameters", "Shard parameters", "0=Beijing,1=Shanghai"),
         Field("strategy", "Strategy", "Who gets which shard", "AVG_ALLOCATION", (), (*BUILT_IN,)),
+        Field("shard_parameters", "Shard parameters", "Such as 0=Beijing,1=Shanghai"),
     ),
     "Failures": (
         Field("timeout", "Timeout", "For each attempt; empty for none"),

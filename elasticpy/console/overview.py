@@ -45,12 +45,16 @@ def shard_state(shard: ShardStatus) -> str:
     return "retry" if shard.state == "retrying" else shard.state
 
 
+def whole_number(text: str | None) -> int:
+    """From a page's address, where anything else is as good as left out."""
+    return int(text) if text and text.isdecimal() and len(text) < 9 else 0
+
+
 class Page(Generic[T]):
-    def __init__(self, items: Sequence[T], wanted: str, size: int = 50) -> None:
+    def __init__(self, items: Sequence[T], wanted: int, size: int = 50) -> None:
         self.total = len(items)
         self.last = max(ceil(self.total / size), 1)
-        asked = int(wanted) if wanted.isdecimal() and len(wanted) < 9 else 1
-        self.number = min(max(asked, 1), self.last)
+        self.number = min(max(wanted, 1), self.last)
         self.start = (self.number - 1) * size
         self.items = items[self.start : self.start + size]
 
@@ -96,7 +100,7 @@ class Overview:
         self.workers, self.servers = len(workers), len(set(workers.values()))
         shown = [job for job in jobs if _matches(job, search.casefold().split(), show)]
         shown.sort(key=lambda job: (job.health != "problem", job.status.job.casefold()))
-        self.page = Page(shown, page)
+        self.page = Page(shown, whole_number(page))
 
 
 def _matches(job: Summary, words: Sequence[str], show: str) -> bool:

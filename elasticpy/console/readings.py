@@ -79,6 +79,10 @@ class Readings(Generic[T]):
             entry.reading = Reading(entry.reading.value, entry.reading.at, error)
         except ElasticpyError as error:
             entry.reading = Reading(error=error)
+        except Exception as error:
+            # Or the pages would go on showing the previous answer as if it were live.
+            entry.reading = Reading(error=ElasticpyError(f"Reading failed: {error!r}"))
+            raise
         finally:
             with self._lock:
                 entry.finished, entry.took, entry.refresh = time.monotonic(), took, None

@@ -26,11 +26,17 @@ def shop_app(calls):
     for name in ("triggered", "edited", "contested", "broken", "guarded"):
         app.job(name, cron="0 0 10 1 1 ?", shards=3)(note)
     app.job("paused", every=0.5, shards=2)(note)
+    app.job("large", shards=200)(note)
     app.job("hanging", shards=2)(lambda ctx: ctx.sleep(600))
     app.job("failing", every=0.5)(fail)
     options = {"description": MARKUP, "shard_parameters": {0: MARKUP}, "parameter": MARKUP}
     app.job(f"订单 ?#%41\\ {MARKUP}", **options)(fail)
     return app
+
+
+def is_shared(job):
+    owners = {shard.owner for shard in job.shards} - {None}
+    return len(job.instances) == 2 and job.total > 0 and len(owners) == min(job.total, 2)
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +51,7 @@ def shop(zookeeper, tmp_path_factory):
         Admin(zookeeper.hosts, namespace=namespace) as admin,
         Console(zookeeper.hosts, namespace, "--history", history) as console,
     ):
-        wait_until(lambda: sum(job.total > 0 for job in admin.statuses()) == 10, "the jobs")
+        wait_until(lambda: sum(map(is_shared, admin.statuses())) == 11, "the jobs to be shared")
         yield SimpleNamespace(
             calls=calls,
             admin=admin,

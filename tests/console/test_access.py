@@ -69,12 +69,23 @@ def test_a_password_or_token_guards_all_but_the_probe(shop, tmp_path):
 
 
 def test_a_dead_history_leaves_the_page_working_and_its_password_hidden(shop, zookeeper):
-    with Proxy(int(zookeeper.hosts.rpartition(":")[2])) as dead:
+    with Proxy(zookeeper.port) as dead:
         dead.cut()
         with Console(*shop.place, "--history", f"postgresql://u:hunter2@{dead.hosts}/h") as console:
             wait_until(lambda: "Cannot use the history" in console.http.get("/jobs/ticking").text)
             page = console.http.get("/jobs/ticking").text
     assert "Runs by worker" in page and "hunter2" not in page
+
+
+def test_an_empty_namespace_and_a_java_job_have_pages(zookeeper, namespace, zk):
+    with Console(zookeeper.hosts, namespace) as console:
+        assert "has no jobs yet" in console.http.get("/").text
+        zk.create(f"/{namespace}/java", b"com.shop.Job", makepath=True)
+        zk.create(f"/{namespace}/java/config", b"cron: 0 0 1 * * ?\nshardingTotalCount: 2")
+        page = console.http.get("/jobs/java?page=-1&shard=x").text
+        assert "Java workers run this job" in page and "data-posts" not in page
+        assert "belongs to Java workers" in console.http.get("/jobs/java/config").text
+        wait_until(lambda: "/jobs/java" in console.http.get("/?page=99").text)
 
 
 def test_it_refuses_to_start_unguarded_or_on_a_busy_port(tmp_path):

@@ -40,6 +40,16 @@ def test_a_job_shows_who_leads_and_who_runs_what(shop, page):
     expect(page.locator("#timeline rect.succeeded")).to_have_count(4)
 
 
+def test_a_large_job_is_drawn_small_and_any_shard_can_be_reached(shop, page):
+    page.goto(f"{shop.url}/jobs/large")
+    expect(page.locator("#map .mosaic")).to_have_count(2)
+    page.get_by_label("Go to shard").fill("177")
+    page.keyboard.press("Enter")
+    expect(page.locator("tr.sought")).to_contain_text("177")
+    page.get_by_role("link", name="Previous").click()
+    expect(page.locator("#shards footer")).to_contain_text("151 to 175 of 200")
+
+
 def test_a_job_is_found_and_triggered_by_keyboard_alone(shop, page):
     page.goto(shop.url)
     page.keyboard.type("/trigg")
@@ -54,7 +64,9 @@ def test_a_job_is_found_and_triggered_by_keyboard_alone(shop, page):
         expect(target).to_be_focused()
         page.keyboard.press("Enter")
         page.wait_for_url("**/jobs/triggered")
-    page.keyboard.type("late $(x)\t1-7\n")
+    page.keyboard.type("late $(x)")
+    page.keyboard.press("Tab")
+    page.keyboard.type("1-7\n")
     expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("shards are 0 to 2")
     page.keyboard.press("Backspace")
     page.keyboard.type("2\n")
@@ -171,7 +183,7 @@ def test_a_registry_that_goes_down_is_named_and_the_pages_recover(zookeeper, nam
     app.job("ticking", every=0.5)(lambda ctx: None)
     with (
         Worker(app, zk=zookeeper.hosts, namespace=namespace),
-        Proxy(int(zookeeper.hosts.rpartition(":")[2])) as proxy,
+        Proxy(zookeeper.port) as proxy,
         Console(proxy.hosts, namespace) as console,
     ):
         page.goto(f"{console.url}/jobs/ticking")

@@ -76,6 +76,7 @@ def test_history_filters_sums_up_and_prunes(database_url):
 def test_an_error_cannot_steer_the_terminal(sqlite_url):
     shown = run(fill(sqlite_url), "closeUnpaid", "--tracebacks").stdout
     assert r"[red]\x1b[2Jboom" in shown
+    assert "\n\ncloseUnpaid:20260301T000000Z:1of3, attempt 1:\nTraceback" in shown
     assert "Traceback\n" + r"\x1b]0;title\x07KeyError" in shown
 
 
