@@ -128,7 +128,7 @@ class Shards:
         for index in dirty:
             if (shard := self._free(index)) is None:
                 continue
-            if shard.cursor is None:
+            if shard.cursor is None or shard.disabled is None:
                 unread.append(shard)
             elif isinstance(step := self._decide(shard, now), Claim):
                 self._ready[index] = (turn, step)
@@ -161,10 +161,11 @@ class Shards:
             if step.until is not None:
                 self._sleeping.setdefault(step.until, set()).add(shard.index)
             return None
-        if isinstance(step, Claim) and terms.hooked and not cursor.open:
-            if not self.hooks.admit(step.run, shard.index, shard.version, self._admitted):
-                shard.busy, shard.held = True, None if step.run.request else step.run.fire
-                return None
+        if not (isinstance(step, Claim) and terms.hooked and cursor.open is None):
+            return step
+        if not self.hooks.admit(step.run, shard.index, shard.version, self._admitted):
+            shard.busy, shard.held = True, None if step.run.request else step.run.fire
+            return None
         return step
 
     def _admitted(self, index: int, stale: bool) -> None:

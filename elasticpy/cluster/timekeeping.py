@@ -96,14 +96,12 @@ class Timekeeper:
                 return self._report()
 
     def _report(self) -> None:
-        said = ""
+        said, apart = "", abs(self._behind)
         if self._behind > _MOST_FOLLOWED:
-            said = (
-                "is over an hour behind the registry's. It keeps its own time, so fires may be late"
-            )
-        elif abs(self._behind) > min(self._tolerances):
+            said = "is over an hour behind the registry's. It keeps its own, so fires may be late"
+        elif apart > min(self._tolerances):
             side = "behind" if self._behind > 0 else "ahead of"
-            said = f"is {abs(self._behind) / 1000:.0f} s {side} the registry's, and follows the registry's time"
+            said = f"is {apart / 1000:.0f} s {side} the registry's, so it follows the registry's"
         if said and said != self._said:
             message = f"This worker's clock {said}. Check NTP on both machines."
             self._events.emit("clock.skewed", "warning", skew=-self._behind / 1000, message=message)

@@ -72,6 +72,12 @@ class Child:
         return self.process.wait()
 
 
+def python_argv(module: str) -> list[str]:
+    """Runs the `main` of one of our modules, in an interpreter that imports as this one does."""
+    start = f"import sys; sys.path[:] = {sys.path!r}; from {module} import main; main()"
+    return [sys.executable, "-c", start]
+
+
 def describe_exit(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}"

@@ -4,10 +4,10 @@ import contextlib
 import json
 import os
 import subprocess
-import sys
 import threading
 from dataclasses import asdict
 
+from elasticpy.execution.children import python_argv
 from elasticpy.registry.address import Address
 
 
@@ -49,11 +49,8 @@ class Sentinel:
             self._stop()
 
     def _start(self) -> None:
-        start = (
-            f"import sys; sys.path[:] = {sys.path!r}; import {__package__}.watchdog as w; w.main()"
-        )
         self._process = subprocess.Popen(
-            [sys.executable, "-S", "-c", start, "elasticpy-sentinel", str(os.getpid())],
+            [*python_argv("elasticpy.execution.watchdog"), "sentinel", str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             bufsize=0,

@@ -1,0 +1,124 @@
+"""What only one of the two registries can get wrong."""
+
+import logging
+import shutil
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+
+from elasticpy.errors import ConfigError, RegistryUnavailable
+from elasticpy.registry.address import Address
+from elasticpy.registry.client import Client
+from elasticpy.registry.port import Connected, Create, Disconnected, Expired, Get, Sync, Transact
+from tests.registry.test_contract import Session
+from tests.support.proxy import Proxy
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def session():
+    sessions = []
+
+    def connect(zk, timeout=20):
+        sessions.append(Session(Address(zk, timeout).open(), wait_until))
+        return sessions[-1]
+
+    yield connect
+    for each in sessions:
+        each.connection.close(1)
+
+
+def heard(session, kind):
+    return [notice for notice in session.notices if isinstance(notice, kind)]
+
+
+def test_the_timeout_is_the_servers_and_not_the_one_asked_for(zookeeper, session):
+    assert session(zookeeper.hosts, timeout=600).connected.timeout == 60
+
+
+def test_a_request_made_while_disconnected_fails_and_is_never_sent(zookeeper, session, namespace):
+    with Proxy(zookeeper.port) as proxy:
+        one = session(proxy.hosts)
+        proxy.cut()
+        wait_until(lambda: heard(one, Disconnected))
+        assert isinstance(one.do(Create(f"/{namespace}")), RegistryUnavailable)
+        proxy.heal()
+        wait_until(lambda: len(heard(one, Connected)) == 2)
+        assert heard(one, Connected)[1].session == one.connected.session
+        assert one.ask(Get(f"/{namespace}")) is None
+
+
+def test_a_dead_link_blocks_no_caller_and_reconnect_fails_its_requests(zookeeper, session):
+    with Proxy(zookeeper.port) as proxy:
+        one, replies = session(proxy.hosts), []
+        proxy.black_hole()
+        for _ in range(2000):
+            one.connection.submit(Transact([Create("/no/where")]), replies.append)
+        one.connection.reconnect()
+        wait_until(lambda: len(replies) == 2000)
+        assert all(isinstance(reply, RegistryUnavailable) for reply in replies)
+
+
+def test_a_server_that_comes_back_empty_ends_the_session(own_zookeeper, session):
+    one = session(own_zookeeper.hosts)
+    for number in range(20):
+        one.do(Create(f"/n{number}"))
+    own_zookeeper.wipe()
+    wait_until(lambda: heard(one, Expired))
+    assert len(heard(one, Connected)) == 1
+
+
+def test_the_sessions_password_reaches_no_log(zookeeper, session, caplog):
+    with caplog.at_level(1):
+        logging.getLogger("kazoo").setLevel(1)
+        one = session(zookeeper.hosts)
+        one.ask(Sync())
+    assert len(one.connection.credentials().split(":")[1]) == 32
+    assert not caplog.records
+
+
+def test_an_embedded_session_expires_when_its_process_is_killed(tmp_path):
+    zk = f"embedded:{tmp_path}/registry.db"
+    script = f"""
+import os
+from elasticpy.registry.address import Address
+from elasticpy.registry.client import Client
+from elasticpy.registry.port import Create
+Client(Address({zk!r}, 1).open(), 60).transact([Create("/kept"), Create("/mine", ephemeral=True)])
+os._exit(0)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    with Client(Address(zk).open(), 60) as client:
+        wait_until(lambda: client.children("/") == ["kept"])
+
+
+def test_deleting_the_embedded_file_ends_its_sessions(tmp_path, session):
+    one = session(f"embedded:{tmp_path}/state/registry.db")
+    shutil.rmtree(tmp_path / "state")
+    wait_until(lambda: heard(one, Expired))
+
+
+@pytest.mark.parametrize(
+    ("prepare", "words"),
+    [("CREATE TABLE orders (id)", "some other database"), ("PRAGMA user_version = 2", "format 2")],
+)
+def test_a_file_that_is_not_ours_is_refused_and_left_alone(tmp_path, prepare, words):
+    path = tmp_path / "registry.db"
+    if "user_version" in prepare:
+        Address(f"embedded:{path}").open()
+    database = sqlite3.connect(path)
+    database.execute(prepare)
+    database.close()
+    before = path.read_bytes()
+    with pytest.raises(ConfigError, match=words):
+        Address(f"embedded:{path}").open()
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("zk", ["", "a:b", "a:0", "a,,b", "zk://a:1", "a:1//b", "u:secret@a:1"])
+def test_a_bad_address_is_refused_without_showing_credentials(zk):
+    with pytest.raises(ConfigError, match="host:port") as refusal:
+        Address(zk)
+    assert "secret" not in str(refusal.value)

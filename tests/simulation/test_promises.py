@@ -1,0 +1,104 @@
+"""The six promises hold in simulation, and the checker notices when a safety rule is gone."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from elasticpy.cluster import lease, mirrors, post, shards, writes
+from elasticpy.registry import tree
+from elasticpy.registry.port import ANY_VERSION, Check, Create, Delete, Set
+from tests.simulation.checker import Violation, check
+from tests.simulation.scenario import Scenario
+
+SAFETY = {1, 2, 3, 4}
+
+
+@pytest.mark.parametrize("first", range(0, 400, 50))
+def test_the_promises_hold_whatever_the_seed_does(first):
+    for seed in range(first, first + 50):
+        try:
+            check(Scenario(seed).run())
+        except Violation as violation:
+            pytest.fail(f"{violation}\nReplay it: python -m tests.simulation --seed {seed}")
+
+
+def test_a_seed_replays_exactly_and_prints_its_trace():
+    def trace(hash_seed):
+        command = [sys.executable, "-m", "tests.simulation", "--seed", "7"]
+        env = {**os.environ, "PYTHONHASHSEED": hash_seed}
+        return subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
+
+    first = trace("1")
+    assert first == trace("2")
+    assert "reshard.completed" in first
+    assert first.endswith("Every promise holds.\n")
+
+
+def without_the_claims_version_check(patch):
+    add = writes.Writer._add
+
+    def add_unchecked(self, write, ops, reports):
+        add(self, write, ops, reports)
+        if write.running == "create":
+            ops[-1] = Set(ops[-1].path, ops[-1].data, ANY_VERSION)
+
+    patch.setattr(writes.Writer, "_add", add_unchecked)
+
+
+def without_the_plan_check(patch):
+    patch.setattr(post.Post, "check_plan", lambda self, seen: Check(self.tree.plan))
+
+
+def without_the_lease(patch):
+    patch.setattr(lease, "_SHARE_OF_TIMEOUT", 1000)
+
+
+def without_the_freeze(patch):
+    patch.setattr(shards, "Frozen", type("NeverThePhase", (), {}))
+
+
+def without_the_generation(patch):
+    """A change of total makes the cursors anew, under the names that they had."""
+    cursor, creations = tree.JobTree.cursor, mirrors.Mirrors.creations
+
+    async def recreations(self, plan, start):
+        ops = []
+        for op in await creations(self, plan, start):
+            if isinstance(op, Create) and await self._post.session.get(op.path):
+                ops.append(Delete(op.path))
+            ops.append(op)
+        return ops
+
+    patch.setattr(tree.JobTree, "cursor", lambda self, shard, _: cursor(self, shard, "only"))
+    patch.setattr(mirrors.Mirrors, "creations", recreations)
+
+
+@pytest.mark.parametrize(
+    ("remove", "kinds"),
+    [
+        (without_the_claims_version_check, ["delay_request", "lose_reply"]),
+        (without_the_plan_check, ["edit_total", "slow_link"]),
+        (without_the_lease, ["partition"]),
+        (without_the_freeze, ["edit_total", "slow_link"]),
+        (without_the_generation, ["edit_total", "delay_request"]),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_the_checker_catches_the_removal_of_a_safety_rule(remove, kinds):
+    with pytest.MonkeyPatch.context() as patch:
+        remove(patch)
+        seed = next((seed for seed in range(1000) if _breaks_safety(seed, kinds)), None)
+    assert seed is not None, "no seed broke a promise of safety"
+    print("first caught by seed", seed)
+    check(Scenario(seed, only=kinds).run())
+
+
+def _breaks_safety(seed, kinds):
+    try:
+        check(Scenario(seed, only=kinds).run())
+    except Violation as violation:
+        print(violation)
+        return violation.promise in SAFETY
+    return False
