@@ -10,6 +10,7 @@ from pathlib import Path
 
 from elasticpy import App, Worker
 from elasticpy.admin import Admin
+from elasticpy.inspection.wording import count
 from tests.support.console import Console, chromium
 from tests.support.waiting import wait_until
 from tests.support.zookeeper import ZooKeeper
@@ -35,7 +36,7 @@ def measure(browser, hosts, history, jobs, shards, path):
             later.append(timed(page.goto, console.url + path))
         size = len(console.http.get(path).content) / 1024
     print(
-        f"{jobs:,} jobs of {shards:,} shards, {path}: first load {first:.2f} s, then "
+        f"{count(jobs, 'job')} of {shards:,} shards, {path}: first load {first:.2f} s, then "
         f"{statistics.median(later):.2f} s (at most {max(later):.2f} s); {size:.0f} KB of HTML"
     )
 

@@ -157,7 +157,7 @@ def _step(least: float) -> int:
 def _tick_label(instant: int, step: int, zone: tzinfo) -> str:
     moment = to_datetime(instant, zone)
     if step < _SECOND:
-        return f"{moment:%M:%S}.{instant % 1000:03}"
+        return f"{moment:%H:%M:%S}.{instant % 1000:03}"
     if step >= _DAY or (step >= _HOUR and moment.hour == 0):
         return f"{moment.day} {moment:%b}"
     return f"{moment:%H:%M:%S}" if step < _MINUTE else f"{moment:%H:%M}"

@@ -31,7 +31,8 @@ def read_past(history: "History", job: str, total: int) -> Past:
     from elasticpy.observe.history.store import Filter
 
     about_ten_fires = min(max(total * 10, 20), 2000)
-    recent = history.records(Filter(job), about_ten_fires)
+    # Of a larger job that would be part of one fire, where the cursors tell the whole of it.
+    recent = history.records(Filter(job), about_ten_fires) if total <= 1000 else []
     if len(recent) == about_ten_fires:
         # The oldest fire is cut off, and would look as if some of its shards had not run.
         recent = [one for one in recent if one.fire_time != recent[-1].fire_time] or recent
