@@ -2,13 +2,16 @@
 
 import sys
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from elasticpy import __version__
 from elasticpy.cli.text import printable
 from elasticpy.errors import ElasticpyError, did_you_mean
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 _INTERRUPTED = 130
 
@@ -71,6 +74,15 @@ class _Commands(click.Group):
         for title, section in _SECTIONS.items():
             with formatter.section(title):
                 formatter.write_dl([(name.ljust(width), row[1]) for name, row in section.items()])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        """Click's own would import every command."""
+        from click.shell_completion import CompletionItem
+
+        rows = [row for section in _SECTIONS.values() for row in section.items()]
+        names = [CompletionItem(name, help=text) for name, (_, text) in rows]
+        flags = click.Command.shell_complete(self, ctx, incomplete)
+        return [item for item in names if item.value.startswith(incomplete)] + flags
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

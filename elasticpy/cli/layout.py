@@ -17,12 +17,18 @@ def line(*cells: Cell) -> Text:
     return Text.assemble(*map(_styled, cells))
 
 
-def columns(titles: Sequence[str], rows: Iterable[Sequence[Cell]]) -> list[Text]:
-    """A column with nothing in it is left out."""
+def columns(
+    titles: Sequence[str], rows: Iterable[Sequence[Cell]], spare: Sequence[str] = ()
+) -> list[Text]:
+    """An empty column is left out. So are the `spare` ones, in turn, to fit a narrow terminal."""
     body = [[_styled(cell) for cell in row] for row in rows]
     used = [index for index in range(len(titles)) if any(row[index][0] for row in body)]
     table = [[(title.upper(), "dim") for title in titles], *body] if any(titles) else body
     widths = {index: max(cell_len(row[index][0]) for row in table) for index in used}
+    console = Console()
+    for title in spare if console.is_terminal else ():
+        if sum(widths[index] + 2 for index in used) - 2 > console.width:
+            used = [index for index in used if titles[index] != title]
     lines = []
     for row in table if body else ():
         text = Text()

@@ -55,6 +55,7 @@ def _overview(jobs: Sequence[JobStatus]) -> list[Text]:
             )
             for job in jobs
         ),
+        spare=("leader",),
     )
 
 
@@ -127,7 +128,7 @@ def _shards(job: JobStatus, every_row: bool) -> list[Text]:
         for each in shown
     ]
     titles = ("shard", "owner", "state", "last run", "took", "usual", "next fire", "parameter")
-    lines = columns(titles, rows)
+    lines = columns(titles, rows, () if every_row else ("usual", "parameter", "next fire"))
     if len(shown) < len(job.shards):
         states = Counter(each.state for each in job.shards).most_common()
         tally = ", ".join(f"{number:,} {state.replace('_', ' ')}" for state, number in states)

@@ -181,5 +181,6 @@ def test_the_shell_completes_job_names(start, cli, namespace):
         return cli(env=env, prog_name="elasticpy").stdout.split()
 
     assert complete(f"config set --namespace {namespace} or") == ["plain,orders"]
+    assert complete("res") == ["plain,resume"]
     assert complete("trigger or") == []
     assert complete("trigger --zk a:b:c or") == []

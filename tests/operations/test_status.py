@@ -29,6 +29,8 @@ def test_status_shows_the_leader_the_owners_and_the_runs(start, cli):
     assert [job["job"] for job in cli("status", "--json")] == ["orders"]
     text = cli("status", color=True).stdout
     assert all(part in text for part in (*status["instances"], "北京", r"[bold]\x1b[2J", "running"))
+    narrow = cli("status", env={"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "80"}).stdout
+    assert "PARAMETER" not in narrow and "LAST RUN" in narrow
 
 
 def test_s9_status_says_when_no_worker_has_a_job(start, cli):
