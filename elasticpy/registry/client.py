@@ -126,7 +126,8 @@ class Client:
                     self._generation += 1
                     self._connection = self.registry.connect(self._listener(self._generation))
                 elif not self._state.wait(deadline - time.monotonic()):
-                    self._connection.reconnect()
+                    if self._connection:  # Another thread may have closed it meanwhile.
+                        self._connection.reconnect()
                     raise self._unreachable(self._cause)
             return self._connection, self._connected
 
