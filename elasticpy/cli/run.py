@@ -99,7 +99,7 @@ def _zone(job: "Job") -> str:
 
     try:
         name = get_localzone_name()
-    except (LookupError, ValueError):
+    except (LookupError, ValueError, OSError):
         name = None
     return name or f"GMT{time.strftime('%z')}"
 
@@ -151,8 +151,8 @@ def _backoff(job: "Job", ending: Ending, failures: int) -> float:
     if isinstance(ending, Raised) and ending.after is not None:
         return ending.after / 1000
     first = job.config.retry_backoff
-    longest = min(first << min(failures - 1, 32), max(first, _LONGEST_BACKOFF_MS))
-    return round(longest * random.uniform(0.5, 1)) / 1000
+    delay = (first << min(failures - 1, 32)) * random.uniform(0.9, 1.1)
+    return round(min(delay, max(first, _LONGEST_BACKOFF_MS))) / 1000
 
 
 def _log(ctx: "ShardContext", ending: Ending, duration: float, retry_in: float | None) -> None:

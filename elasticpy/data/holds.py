@@ -88,8 +88,8 @@ class Keeper:
         if hold.released or not hold.names:
             return
         hold.is_lost()
-        hold.released = True
         with self._state:
+            hold.released = True
             if hold not in self._holds:
                 return
             self._holds.remove(hold)
@@ -132,6 +132,8 @@ class Keeper:
             for hold in holds:
                 with suppress(ElasticpyError):
                     self._tend(hold)
+        # A call that was under way at `close` may have connected again.
+        self.store.close()
 
     def _tend(self, hold: Hold) -> None:
         with self._state:

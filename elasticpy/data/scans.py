@@ -30,7 +30,7 @@ def scan(
     walk.resume()
     while walk.goes_on() and (batch := walk.read(database)):
         yield batch
-        if not is_django(database) and hasattr(database, "commit"):
+        if hasattr(database, "commit") and not is_django(database) and not walk.in_block():
             # The checkpoint must not get ahead of what the caller wrote through this session.
             database.commit()
         if isinstance(ctx, ShardContext):
@@ -55,7 +55,7 @@ async def ascan(
         if not batch:
             return
         yield batch
-        if reader is database:
+        if reader is database and not walk.in_block():
             await database.commit()
         if isinstance(ctx, ShardContext):
             await ctx.acheckpoint(walk.state())
@@ -77,7 +77,7 @@ def scan_fenced(
     with Walk(ctx, query, key, size, where, name) as walk:
         while walk.goes_on():
             with fenced(ctx, database, idle=idle) as tx:
-                walk.resume(in_block=True)
+                walk.resume()
                 if batch := walk.read(tx):
                     _refuse_coroutine(process(tx, batch))
                     ctx.checkpoint(walk.state())
@@ -98,7 +98,7 @@ async def ascan_fenced(
     with Walk(ctx, query, key, size, where, name) as walk:
         while walk.goes_on():
             async with fenced(ctx, database, idle=idle) as tx:
-                walk.resume(in_block=True)
+                walk.resume()
                 if batch := await tx.run_sync(walk.read):
                     await process(tx, batch)
                     await ctx.acheckpoint(walk.state())

@@ -81,7 +81,10 @@ class Walk:
             self._ctx._raise_if_cancelled()
         return self._more
 
-    def resume(self, *, in_block: bool = False) -> None:
+    def in_block(self) -> bool:
+        return self._ctx is not None and self._ctx._divert is not None
+
+    def resume(self) -> None:
         state = self._ctx.resume_from if self._ctx else None
         if state is None:
             self._last = None
@@ -95,7 +98,7 @@ class Walk:
         # Inside a block, what was read is what was last committed. Outside, it is only where the
         # attempt began.
         known = self._scans.positions
-        self._scans.positions = known | stored if in_block else stored | known
+        self._scans.positions = known | stored if self.in_block() else stored | known
         if self._name in stored:
             kind, value = stored[self._name]
             self._last = msgspec.convert(value, _TYPES[kind])

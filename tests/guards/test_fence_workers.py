@@ -1,5 +1,6 @@
-"""The fence under real workers. Each test works on all three databases at once."""
+"""The fence under real workers. Each fault meets all three databases at once."""
 
+import signal
 import time
 
 import pytest
@@ -182,3 +183,19 @@ def test_workers_killed_and_frozen_inside_a_block_leave_one_refund_per_order(clu
         assert admin.wait(requests[0], timeout=90).succeeded
     assert frozen.stop() == 0
     assert [refunded(engine) for engine in engines] == [[*range(200)]] * 3
+
+
+def test_a_draining_worker_hands_a_fenced_scan_over_at_a_commit(cluster, engines):
+    cluster.define(SHOP + REFUNDER.replace("ctx.attempt < 3", "ctx.attempt == 1"))
+    leaving = cluster.start("--job", "1")
+    cluster.wait_shared("1", leaving)
+    with admin_of(cluster) as admin:
+        request = admin.trigger("1")
+        cluster.wait_notes(what="inside")
+        leaving.signal(signal.SIGTERM)
+        leaving.wait_for("worker.draining")
+        cluster.open("attempt1")
+        leaving.wait_for("run.handed_over", shard=0)
+        cluster.start("--job", "1")
+        assert admin.wait(request, timeout=90).succeeded
+    assert refunded(engines[1]) == [*range(200)]

@@ -9,7 +9,7 @@ from sqlalchemy.orm import DeclarativeBase, Session
 
 from elasticpy import App, Cancelled, ConfigError, Fail
 from elasticpy.core.attempt import Cause
-from elasticpy.data import Shard, ascan, ascan_fenced, scan, scan_fenced
+from elasticpy.data import Shard, ascan, ascan_fenced, fenced, scan, scan_fenced
 from elasticpy.testing import run_shard
 from tests.guards.attempts import attempt, orders, refund, refunded, refunds, stock
 
@@ -94,6 +94,17 @@ def test_a_fenced_scan_does_each_row_once_through_failures_and_hand_overs(engine
 
     interrupted_at_every_checkpoint(handler)
     assert (refunded(engine), poisoned) == ([*range(12)], set())
+
+
+@on_sqlite
+def test_a_scan_inside_a_block_commits_with_the_block(engine):
+    stock(engine, 9)
+    ctx = attempt(1)
+    with fenced(ctx, engine) as tx:
+        for batch in scan(ctx, tx, EVERY_ORDER, key=orders.c.id, size=1):
+            refund_all(tx, batch)
+        assert refunded(engine) == []
+    assert refunded(engine) == [0, 3, 6]
 
 
 @on_sqlite
