@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from elasticpy.cli.arguments import confirm, on_terminal, shard_option, yes_option
+from elasticpy.cli.arguments import confirm, on_terminal, own_option, shard_option, yes_option
 from elasticpy.cli.layout import Cell, columns, show
 from elasticpy.cli.options import RegistryOptions, json_option, registry_options
 from elasticpy.cli.text import notice, print_json, printable, say
@@ -38,7 +38,9 @@ Examples:
 @click.option(
     "--outcome", "outcomes", type=click.Choice(OUTCOMES), multiple=True, help="May be repeated."
 )
-@click.option("--instance", metavar="ID", help="Only instances whose id starts so, as with an IP.")
+@own_option(
+    "history", "--instance", metavar="ID", help="Only instances whose id starts so, as with an IP."
+)
 @click.option("--since", metavar="WHEN", help="Ended since an ISO time, or an age such as 12h.")
 @click.option("--until", metavar="WHEN", help="Ended before then.")
 @click.option(
@@ -49,8 +51,11 @@ Examples:
 )
 @click.option("--tracebacks", is_flag=True, help="Print each failure's traceback too.")
 @click.option("--summary", is_flag=True, help="Sum up outcomes and durations by node and by shard.")
-@click.option(
-    "--prune", metavar="WHEN", help="Delete what ended before then; with no JOB, all jobs'."
+@own_option(
+    "history",
+    "--prune",
+    metavar="WHEN",
+    help="Delete what ended before then; with no JOB, all jobs'.",
 )
 @yes_option
 @json_option

@@ -28,6 +28,7 @@ def shop_app(calls):
     app.job("paused", every=0.5, shards=2)(note)
     app.job("large", shards=200)(note)
     app.job("hanging", shards=2)(lambda ctx: ctx.sleep(600))
+    app.job("mended", every=0.5)(lambda ctx: ("mend",) in calls or 1 / 0)
     app.job("failing", every=0.5)(fail)
     options = {"description": MARKUP, "shard_parameters": {0: MARKUP}, "parameter": MARKUP}
     app.job(f"订单 ?#%41\\ {MARKUP}", **options)(fail)
@@ -51,7 +52,7 @@ def shop(zookeeper, tmp_path_factory):
         Admin(zookeeper.hosts, namespace=namespace) as admin,
         Console(zookeeper.hosts, namespace, "--history", history) as console,
     ):
-        wait_until(lambda: sum(map(is_shared, admin.statuses())) == 11, "the jobs to be shared")
+        wait_until(lambda: sum(map(is_shared, admin.statuses())) == 12, "the jobs to be shared")
         yield SimpleNamespace(
             calls=calls,
             admin=admin,

@@ -99,6 +99,19 @@ def test_open_runs_are_cancelled(shop, page):
     expect(page.locator("#failures")).to_contain_text("cancelled by an operator")
 
 
+def test_a_failed_fire_is_rerun_from_its_problem(shop, page):
+    wait_until(lambda: shop.admin.status("mended").problems)
+    shop.admin.pause("mended")
+    wait_until(lambda: shop.admin.status("mended").shards[0].state == "paused")
+    page.goto(f"{shop.url}/jobs/mended")
+    expect(page.locator("#findings")).to_contain_text("ZeroDivisionError")
+    shop.calls.append(("mend",))
+    press(page, "Rerun")
+    press(page, "Run again")
+    expect(page.get_by_role("status")).to_contain_text("Rerunning the fire of")
+    expect(page.locator("#findings")).to_have_count(0)
+
+
 def test_an_edit_is_checked_and_previewed_before_it_is_saved(shop, page):
     page.goto(f"{shop.url}/jobs/edited/config")
     before = shop.admin.get_config("edited")
