@@ -70,9 +70,8 @@ class Story:
         )
         for run in runs:
             ids = ", ".join(map(str, run["first_ids"][:6])) + (", ..." if run["count"] > 6 else "")
-            self._say(
-                f"   {run['worker']} ran shard {run['shard']}/{total} and closed orders {ids or '(none due)'}"
-            )
+            ran = f"{run['worker']} ran shard {run['shard']}/{total}"
+            self._say(f"   {ran} and closed orders {ids or '(none due)'}")
         self._say("")
         return str(plan["worker"])
 

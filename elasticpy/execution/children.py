@@ -18,7 +18,8 @@ if not os.read(int(sys.argv[1]), 1): os._exit(1)
 os.close(int(sys.argv[1]))
 s.signal(s.SIGPIPE, s.SIG_DFL); s.signal(s.SIGXFSZ, s.SIG_DFL)
 try: os.execvp(sys.argv[2], sys.argv[2:])
-except OSError as e: print(f"cannot run {sys.argv[2]}: {e.strerror}", file=sys.stderr); sys.exit(127)
+except OSError as e: print(f"cannot run {sys.argv[2]}: {e.strerror}", file=sys.stderr)
+sys.exit(127)
 """
 
 

@@ -48,8 +48,9 @@ def main():
                 failed += 1
                 print(f"--seed {seed}: {verdict}", flush=True)
     print(
-        f"{given.seeds:,} seeds, {failed} failed: {totals['start']:,} attempts, {totals['fault']:,} "
-        f"faults and {totals['operator']:,} operations in {time.monotonic() - began:.0f} s"
+        f"{given.seeds:,} seeds, {failed} failed: {totals['start']:,} attempts, "
+        f"{totals['fault']:,} faults and {totals['operator']:,} operations "
+        f"in {time.monotonic() - began:.0f} s"
     )
     return bool(failed)
 

@@ -174,9 +174,9 @@ class _Era:
         if (key, shard) in self.outcomes:
             raise Violation(1, f"settled run {key} of shard {shard} started again", at)
         earlier = self.attempts[key, shard]
-        if earlier and not (self.setup["failover"] or self.setup["retries"]):
-            if self.endings[earlier[-1], shard] != "Yielded":
-                raise Violation(1, f"run {key} of shard {shard} got a second attempt", at)
+        at_most_once = not (self.setup["failover"] or self.setup["retries"])
+        if at_most_once and earlier and self.endings[earlier[-1], shard] != "Yielded":
+            raise Violation(1, f"run {key} of shard {shard} got a second attempt", at)
         earlier.append(token)
         if token <= self.tokens.get(shard, 0):
             raise Violation(3, f"shard {shard}'s token did not grow", at)

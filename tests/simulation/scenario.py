@@ -1,5 +1,7 @@
 """What a seed does to a cluster."""
 
+import math
+
 from elasticpy import App, Listener
 from elasticpy.core import document
 from elasticpy.core.requests import Cancel, Request
@@ -87,11 +89,11 @@ class Scenario:
         self.server.processes.append(process)
 
     def crash(self):
-        if victim := self._victim("crash", 0):
+        if victim := self._victim("crash", math.inf):
             victim.kill(sentinel=self.random.random() < 0.5)
 
     def drain(self):
-        if victim := self._victim("drain", 1000):
+        if victim := self._victim("drain", math.inf):
             victim.loop.post(victim.engine.drain, self.random.choice([0.5, 5]))
 
     def freeze(self):
@@ -126,7 +128,7 @@ class Scenario:
             process.network.trap = self.random.choice([None, "late request", "late request"])
 
     def step_clock(self):
-        if victim := self._victim("clock step", 1000):
+        if victim := self._victim("clock step", math.inf):
             victim.skew = self.random.choice([0, -3, 3, 600, -600, 86_400 * 400])
 
     def outage(self):

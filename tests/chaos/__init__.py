@@ -1,0 +1,1 @@
+"""Faults on real workers and a real ensemble, audited from what the handlers wrote."""
