@@ -33,7 +33,8 @@ def witness(ctx, seconds):
             ctx.checkpoint(step + 1)
             valid = asked
         with fenced(ctx, database(), final=True, idle=2) as tx:
-            row = dict(job=ctx.job, fire=ctx.fire_time.timestamp(), shard=ctx.shard, token=ctx.token)
+            fire = ctx.fire_time.timestamp()
+            row = dict(job=ctx.job, fire=fire, shard=ctx.shard, token=ctx.token)
             tx.execute(text("INSERT INTO effects VALUES (:job, :fire, :shard, :token)"), row)
     finally:
         note(ctx, "ended", valid=valid)

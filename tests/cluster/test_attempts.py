@@ -327,7 +327,8 @@ import sys
 app.job("job", every="100ms")(note)
 
 def runs():
-    return len((HERE / "notes.jsonl").read_text().splitlines()) if (HERE / "notes.jsonl").exists() else 0
+    notes = HERE / "notes.jsonl"
+    return len(notes.read_text().splitlines()) if notes.exists() else 0
 
 def wait_for_runs():
     enough = runs() + 3

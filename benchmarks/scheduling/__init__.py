@@ -1,0 +1,1 @@
+"""How late runs start, beside a floor and two peers; and how the worker scales."""
