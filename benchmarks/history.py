@@ -1,15 +1,16 @@
-"""Writes a million history records, then times `elasticpy history` on them.
+"""Writes a million history records, then times `elasticpy history` on them, start-up aside.
 
 python -m benchmarks.history sqlite|postgres|mariadb [--rows N]
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
 import time
 from contextlib import ExitStack
 
+from click.testing import CliRunner
+
+from elasticpy import cli
 from elasticpy.observe.events import Events
 from elasticpy.observe.history import HistoryWriter
 from elasticpy.observe.history.records import Record
@@ -58,6 +59,12 @@ def time_the_loop(url):
     writer.close(60)
 
 
+def ask(url, question):
+    arguments = ["history", "closeUnpaid", "--history", url, "--yes", *question.split()]
+    result = CliRunner().invoke(cli.main, arguments)
+    assert result.exit_code == 0, result.output
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("database", choices=["sqlite", "postgres", "mariadb"])
@@ -71,11 +78,11 @@ def main():
             url = stack.enter_context(stack.enter_context(server(disk_sync=True)).database())
         fill(url, arguments.rows)
         time_the_loop(url)
-        command = [sys.executable, "-m", "elasticpy", "history", "closeUnpaid", "--history", url]
+        ask(url, "--limit 1")
         for question in QUESTIONS:
             began = time.perf_counter()
-            subprocess.run([*command, *question.split(), "--yes"], check=True, capture_output=True)
-            print(f"{question:28} {time.perf_counter() - began:.2f} s", flush=True)
+            ask(url, question)
+            print(f"{question:28} {time.perf_counter() - began:.3f} s", flush=True)
 
 
 if __name__ == "__main__":
