@@ -49,7 +49,7 @@ async def join(post: Post, memory: Memory, namespace: Identity) -> None:
             raise Removed
         ops = _claim_job(post, root)
         ops += [Create(path) for path, node in zip(folders, found, strict=True) if node is None]
-        ops += _config(post, config, memory) + _first_plan(post, plan, memory)
+        ops += _config(post, config, plan, memory) + _first_plan(post, plan, memory)
         ops += [] if entry else [Create(server, tree.ENABLED)]
         # Rewriting the entry keeps a leader from removing it as unused in this very moment.
         ops.append(Set(server, entry.data, entry.version) if entry else Set(server, tree.ENABLED))
@@ -87,11 +87,15 @@ def _claim_job(post: Post, root: Node | None) -> list[Op]:
     )
 
 
-def _config(post: Post, stored: Node | None, memory: Memory) -> list[Op]:
+def _config(post: Post, stored: Node | None, plan: Node | None, memory: Memory) -> list[Op]:
     job, path = post.job, post.tree.config
     if stored is None:
         pinned = {"timeZone": job.config.timezone or post.site.local_zone(), **job.keys}
-        return [Create(path, (memory.config or document.edit("", pinned)).encode())]
+        # The last valid text holds operators' edits, and perhaps a pause.
+        last = (plan and tree.decode_plan(plan.data).config) or memory.config
+        if last and job.config.overwrite and memory.joined is None:
+            last = definitions.overwrite(last, job.keys)
+        return [Create(path, (last or document.edit("", pinned)).encode())]
     if job.config.overwrite and memory.joined is None:
         text = definitions.overwrite(stored.data.decode(errors="replace"), job.keys)
         return [Set(path, text.encode(), stored.version)]
