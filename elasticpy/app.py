@@ -105,7 +105,7 @@ class App:
             keys = {
                 key: _as_text(option, given[option])
                 for option, key in KEY_OF_OPTION.items()
-                if given[option] is not None
+                if given[option] is not None or option in ("shards", "strategy")
             }
             self._complete(name, keys)
         except ConfigError as error:

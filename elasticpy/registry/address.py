@@ -31,6 +31,8 @@ class Address:
     tls: Tls | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.zk, str):
+            raise ConfigError("The ZooKeeper address must be text. Write 'host:2181,host:2181'.")
         if not 0.1 <= self.session_timeout <= 3600:
             raise ConfigError(
                 f"The session timeout is {self.session_timeout:g} s. Give 0.1 to 3600 seconds."
