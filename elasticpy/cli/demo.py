@@ -51,8 +51,8 @@ def command(registry: RegistryOptions) -> None:
         stack.enter_context(admin)
         fleet = Fleet({**_variables(address, namespace), database.VARIABLE: url})
         stack.callback(fleet.close)
-        # A second Ctrl-C must not cut the clean-up short.
-        stack.callback(lambda: [signal.signal(number, signal.SIG_IGN) for number in _SIGNALS])
+        for number in _SIGNALS:
+            signal.signal(number, fleet.interrupt)
         where = client.registry.name if registry.zk else "the embedded registry"
         say(f"closeUnpaid closes a shop's unpaid sample orders, every second, through {where}.")
         say("")

@@ -20,6 +20,7 @@ class Fleet:
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._readers: list[threading.Thread] = []
         self._killed: set[str] = set()
+        self._interrupted = False
 
     def start(self, name: str) -> None:
         process = self._processes[name] = subprocess.Popen(
@@ -42,7 +43,13 @@ class Fleet:
         found = (record["worker"] for record in self.records if record.get("instance") == instance)
         return next(found, instance)
 
+    def interrupt(self, *_: object) -> None:
+        """A signal handler. Raising at once could lose a worker that is just being started."""
+        self._interrupted = True
+
     def check(self) -> None:
+        if self._interrupted:
+            raise KeyboardInterrupt
         for name, process in self._processes.items():
             if name not in self._killed and process.poll() is not None:
                 said = [record for record in self.records if record["worker"] == name][-1:]
