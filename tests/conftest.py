@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.cluster import Cluster
 from tests.support.databases import MariaDB, PostgreSQL, Redis
+from tests.support.hosted import Hosted
 from tests.support.zookeeper import ZooKeeper
 
 # Seeded and untimed, so that a result depends on the code alone.
@@ -79,6 +80,13 @@ def cluster(zookeeper, namespace, tmp_path):
         yield cluster
     for worker in cluster.workers:
         print(f"--- worker {worker.pid}\n{worker.output[-6000:]}")
+
+
+@pytest.fixture
+def hosted(zookeeper, namespace, tmp_path):
+    """Workers in this process, on the shared server."""
+    with Hosted(tmp_path, zookeeper.hosts, namespace) as hosted:
+        yield hosted
 
 
 @pytest.fixture(scope="session")

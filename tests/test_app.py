@@ -1,0 +1,147 @@
+"""Defining jobs, and giving them to a Worker."""
+
+from datetime import timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from elasticpy import App, ConfigError, Listener, Worker
+
+
+def keys(app=None, **options):
+    app = app or App()
+    app.job("job", **options)(print)
+    return app._jobs["job"].keys
+
+
+def test_a_handler_stays_callable_as_written():
+    def plain(ctx):
+        return ctx
+
+    async def coroutine(ctx):
+        return ctx
+
+    app = App()
+    assert app.job("a")(plain) is plain
+    assert app.job("b")(coroutine) is coroutine
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "key", "stored"),
+    [
+        ("cron", "0/5 * * * * ?", "cron", "0/5 * * * * ?"),
+        ("every", 0.2, "props.elasticpy.every", "200ms"),
+        ("timezone", "GMT+08:00", "timeZone", "GMT+08:00"),
+        ("timezone", ZoneInfo("Asia/Tokyo"), "timeZone", "Asia/Tokyo"),
+        ("shards", 10_000, "shardingTotalCount", "10000"),
+        ("shard_parameters", {0: "Beijing"}, "shardingItemParameters", "0=Beijing"),
+        ("parameter", "010", "jobParameter", "010"),
+        ("strategy", "ODEVITY", "jobShardingStrategyType", "ODEVITY"),
+        ("failover", True, "failover", "true"),
+        ("misfire", False, "misfire", "false"),
+        ("catch_up", "all", "props.elasticpy.catch_up", "all"),
+        ("catch_up_window", timedelta(hours=2), "props.elasticpy.catch_up_window", "2h"),
+        ("timeout", "90s", "props.elasticpy.timeout", "90s"),
+        ("retries", 3, "props.elasticpy.retries", "3"),
+        ("retry_backoff", 0, "props.elasticpy.retry_backoff", "0s"),
+    ],
+)
+def test_each_option_is_stored_under_its_key(option, value, key, stored):
+    assert keys(**{option: value}) == keys() | {key: stored}
+
+
+def test_python_defaults_to_one_sticky_shard_and_keeps_isolation_to_itself():
+    assert (keys()["shardingTotalCount"], keys()["jobShardingStrategyType"]) == ("1", "STICKY")
+    assert keys(isolation="process") == keys()
+
+
+def test_a_jobs_zone_beats_its_apps():
+    assert keys(App(timezone="Asia/Tokyo"))["timeZone"] == "Asia/Tokyo"
+    assert keys(App(timezone="Asia/Tokyo"), timezone="UTC")["timeZone"] == "UTC"
+    with pytest.raises(ConfigError, match="Asia/Tokio"):
+        App(timezone="Asia/Tokio")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"shard": 3}, "no option 'shard'. Did you mean 'shards'"),
+        ({"shardingTotalCount": 3}, "Write 'shards'"),
+        ({"shards": "3"}, "Give a whole number"),
+        ({"shards": True}, "Give a whole number"),
+        ({"shards": None}, "Give a whole number"),
+        ({"strategy": None}, "Give text"),
+        ({"failover": "false"}, "Give True or False"),
+        ({"cron": "* * * * *", "every": 1}, "Keep one"),
+        ({"cron": "every day"}, "every day"),
+        ({"every": -1}, "not a duration"),
+        ({"every": float("inf")}, "not a duration"),
+        ({"every": 0.0001}, "1ms or more"),
+        ({"parameter": {"a": 1}}, "Give text"),
+        ({"parameter": "x" * 300_000}, "256 KB"),
+        ({"parameter": "\udcff"}, "not valid Unicode"),
+        ({"shard_parameters": {1: "x"}}, "names shard 1"),
+        ({"shard_parameters": {0: " x"}}, "no space at either end"),
+        ({"shard_parameters": {"north": "x"}}, "SHARD=VALUE"),
+        ({"strategy": "sticky"}, "Did you mean 'STICKY'"),
+        ({"isolation": "fork"}, "'thread' or 'process'"),
+        ({"listeners": [Listener]}, r"listeners=\[MyListener\(\)\]"),
+        ({"on_error": print}, "elasticpy.alerts"),
+    ],
+)
+def test_a_bad_option_fails_at_definition_naming_the_job_and_the_fix(options, message):
+    app = App()
+    with pytest.raises(ConfigError, match=f"^Job 'job': .*{message}"):
+        keys(app, **options)
+    assert app._jobs == {}
+
+
+def test_the_decorator_needs_a_name_of_its_own():
+    app = App()
+    with pytest.raises(ConfigError, match="with parentheses"):
+        app.job(print)
+    keys(app)
+    with pytest.raises(ConfigError, match="defined twice"):
+        keys(app)
+
+
+def test_a_handler_must_take_the_context():
+    with pytest.raises(ConfigError, match="ctx"):
+        App().job("job")(lambda: None)
+
+
+def test_a_strategy_belongs_to_its_app_and_cannot_replace_another():
+    app = App()
+    assert app.strategy("MINE")(print) is print
+    assert keys(app, strategy="MINE")["jobShardingStrategyType"] == "MINE"
+    with pytest.raises(ConfigError, match="unknown"):
+        keys(strategy="MINE")
+    for name in ("MINE", "STICKY"):
+        with pytest.raises(ConfigError, match="already"):
+            app.strategy(name)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"zk": ""}, "zk='embedded'"),
+        ({"zk": ["127.0.0.1:2181"]}, "host:2181"),
+        ({"jobs": ["jog"]}, "Its jobs are: job"),
+        ({"namespace": "a/b"}, "namespace"),
+        ({"concurrency": 0}, "1 or more"),
+        ({"session_timeout": 0}, "0.1 to 3600"),
+        ({"advertise": "a/b"}, "IP address or a host name"),
+    ],
+)
+def test_a_bad_setting_fails_before_the_worker_starts(settings, message):
+    app = App()
+    keys(app)
+    with pytest.raises(ConfigError, match=message):
+        Worker(app, **{"zk": "embedded", **settings})
+
+
+def test_a_worker_needs_an_app_with_jobs():
+    with pytest.raises(ConfigError, match="no jobs"):
+        Worker(App(), zk="embedded")
+    with pytest.raises(ConfigError, match="needs an App"):
+        Worker("jobs:app", zk="embedded")
