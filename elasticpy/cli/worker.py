@@ -94,7 +94,7 @@ def command(
     from elasticpy.observe import logs
     from elasticpy.worker import Worker
 
-    logs.configure(log_format)
+    logs.configure(log_format, background=True)
     jobs = tuple(name.strip() for name in jobs)
     loaded = _load(app, registry, jobs)
     loaded._select(jobs)
@@ -129,6 +129,8 @@ def _load(path: str | None, registry: RegistryOptions, jobs: tuple[str, ...]) ->
 
 
 def _serve(worker: "Worker") -> None:
+    from elasticpy.observe import logs
+
     first: float | None = None
 
     def on_signal(number: int, _: object) -> None:
@@ -139,8 +141,9 @@ def _serve(worker: "Worker") -> None:
         elif time.monotonic() > first + _ECHO:
             os._exit(128 + number)
 
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, on_signal)
+    usual = {number: signal.signal(number, on_signal) for number in (signal.SIGTERM, signal.SIGINT)}
+    # A child that a handler forks must still die when it is told to.
+    os.register_at_fork(after_in_child=lambda: [signal.signal(*pair) for pair in usual.items()])
     # What is loaded by now stays for good, and a collection that walks it would delay a fire.
     gc.freeze()
     worker._guarded = True
@@ -149,4 +152,5 @@ def _serve(worker: "Worker") -> None:
     if worker._abandoned:
         # Only our death stops those threads. The sentinel then hands their shards on.
         sys.stdout.flush()
+        logs.flush()
         os._exit(0)

@@ -12,7 +12,7 @@ from elasticpy.cluster.lease import Heartbeat, Lease
 from elasticpy.cluster.loop import Loop, Scope, Timer
 from elasticpy.cluster.member import Fate, Member
 from elasticpy.cluster.session import Session
-from elasticpy.cluster.site import Executor, Site
+from elasticpy.cluster.shared import Executor, Shared
 from elasticpy.cluster.slots import Slots
 from elasticpy.cluster.timekeeping import Timekeeper
 from elasticpy.core.attempt import Cause
@@ -65,6 +65,7 @@ class Engine:
         self._refused: dict[str, ElasticpyError] = {}
         self._life = Scope(loop, self._crash)
         self._last_complaint: float | None = None
+        self._timeout = 0.0
         self._had_lease = False
         self._failure: ElasticpyError | None = None
         self._last_call: Timer | None = None
@@ -89,16 +90,13 @@ class Engine:
         self._check()
 
     def collapse(self) -> None:
-        """For a loop that has failed: cancels the attempts, and frees the shards if none runs."""
+        """For a loop that has failed: cancels the attempts, and leaves the session to expire."""
         self._life.close()
-        if not self.alive:
-            self._session.close()
 
     def _open_session(self) -> None:
         self._scope = self._life.child()
-        self._site: Site | None = None
+        self._shared: Shared | None = None
         self._namespace: Identity | None = None
-        self._broken = False
         self._session = Session(
             self._loop, self._setup.registry, partial(self._scope.call, self._hear)
         )
@@ -116,7 +114,7 @@ class Engine:
                 self._emit("registry.unreachable", "warning", message=message)
         else:
             self._emit("session.expired", "warning")
-            self._end_session()
+            self._session.close()
             self._next_session()
 
     def _connected(self, notice: Connected) -> None:
@@ -133,16 +131,17 @@ class Engine:
         elif self._last_complaint is not None:
             self._emit("registry.connected")
         self._last_complaint = None
+        self._timeout = notice.timeout
         self._heartbeat.connected(notice.timeout)
-        if self._site is None:
+        if self._shared is None:
             setup.on_session(self._session.connection.credentials())
-            self._site = self._new_site()
-            self._scope.spawn(self._enter(self._site))
+            self._shared = self._share()
+            self._scope.spawn(self._enter(self._shared))
 
-    def _new_site(self) -> Site:
+    def _share(self) -> Shared:
         setup = self._setup
         probe = tree.probe_path(setup.namespace, self.instance)
-        return Site(
+        return Shared(
             loop=self._loop,
             session=self._session,
             heartbeat=self._heartbeat,
@@ -161,13 +160,13 @@ class Engine:
             local_zone=setup.local_zone,
         )
 
-    async def _enter(self, site: Site) -> None:
-        path = tree.namespace_path(site.namespace)
-        while (node := await site.session.get(path)) is None:
-            await site.session.transact([Create(path)])
+    async def _enter(self, shared: Shared) -> None:
+        path = tree.namespace_path(shared.namespace)
+        while (node := await shared.session.get(path)) is None:
+            await shared.session.transact([Create(path)])
         self._namespace = node.czxid, node.ctime
-        site.session.follow(self._scope, Get(path, True), self._namespace_changed)
-        await site.time.start()
+        shared.session.follow(self._scope, Get(path, True), self._namespace_changed)
+        await shared.time.start()
         for job in self._setup.jobs:
             self._join(job)
 
@@ -184,9 +183,9 @@ class Engine:
     def _join(self, job: Job) -> None:
         stopped = self._memories[job.name].stopped is not None
         out = self.draining or stopped or job.name in self._refused
-        if not out and self._site and self._namespace:
+        if not out and self._shared and self._namespace:
             self.members[job.name] = Member(
-                self._site,
+                self._shared,
                 self._scope,
                 job,
                 self._memories[job.name],
@@ -246,23 +245,15 @@ class Engine:
         self._abandon_session()
 
     def _abandon_session(self) -> None:
-        """Closing it lets peers start, so that waits for the handlers that we now cancel."""
-        self._scope.close()
-        self.members.clear()
-        self._broken = True
-        self._check()
-
-    def _end_session(self) -> None:
-        self._scope.close()
-        self.members.clear()
-        self._session.close()
+        """Closing it would let peers start at once, so while handlers live it is left to expire."""
+        self._life.after(self._timeout if self.alive else 0, self._session.close)
+        self._next_session(after=1)
 
     def _next_session(self, after: float = 0) -> None:
-        self._broken = False
-        if self.draining:
-            self._check()
-        else:
-            self._life.after(after, lambda: None if self.draining else self._open_session())
+        self._scope.close()
+        self.members.clear()
+        self._check()
+        self._life.after(after, lambda: None if self.draining else self._open_session())
 
     def _end_grace(self) -> None:
         for attempt in self.alive.values():
@@ -270,7 +261,7 @@ class Engine:
         self._life.after(_LAST_WRITES / 2, self._give_up)
 
     def _check(self) -> None:
-        if not self._checking and (self.draining or self._broken):
+        if self.draining and not self._checking:
             self._checking = True
             self._life.later(self._move_on)
 
@@ -278,11 +269,7 @@ class Engine:
         self._checking = False
         if self.alive:
             return
-        if not self.draining:
-            if self._broken:
-                self._end_session()
-                self._next_session(after=1)
-        elif all(member.idle for member in self.members.values()):
+        if all(member.idle for member in self.members.values()):
             self._finish()
         elif self._last_call is None and not any(
             m.shards.hooks.calling for m in self.members.values()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from elasticpy.cluster.hooks import Hooks
 from elasticpy.cluster.laggards import Laggards
 from elasticpy.cluster.loop import Scope, Signal, Timer
-from elasticpy.cluster.post import Post
+from elasticpy.cluster.view import JobView
 from elasticpy.core.cursor import Cursor
 from elasticpy.core.requests import Cancel, FireRecord, Orders, Request
 from elasticpy.registry import tree
@@ -14,26 +14,27 @@ from elasticpy.registry.port import Check, Children, Conflict, Delete, Node, Op,
 # A finished request's outcomes stay for whoever waits on it.
 _KEPT_FOR = 600_000
 _MOST_KEPT = 2000
+_FAR_BEHIND = 20
 
 Cursors = Sequence[Cursor | None]
 
 
 class Fires:
-    def __init__(self, post: Post, scope: Scope, hooks: Hooks, latch: Check) -> None:
-        self._post = post
+    def __init__(self, view: JobView, scope: Scope, hooks: Hooks, latch: Check) -> None:
+        self._view = view
         self._scope = scope
         self._hooks = hooks
         self._latch = latch
         self.wake = Signal(scope.loop)
-        self._laggards = Laggards(post.session, scope, self.wake.set)
+        self._laggards = Laggards(view.session, scope, self.wake.set)
         self._records: dict[str, tuple[FireRecord, int]] = {}
         """Each with the zxid that created it, which is a request's position."""
         self._timer: Timer | None = None
-        self._keys = post.session.follow(scope, Children(post.tree.outcomes, True), self.wake.set)
-        self._triggers = post.session.follow(
-            scope, Children(post.tree.triggers, True), self._triggered
+        self._keys = view.session.follow(scope, Children(view.tree.outcomes, True), self.wake.set)
+        self._triggers = view.session.follow(
+            scope, Children(view.tree.triggers, True), self._triggered
         )
-        self._converting = False
+        self._converting = self._concluding = False
         scope.spawn(self._tend())
 
     async def _tend(self) -> None:
@@ -46,7 +47,7 @@ class Fires:
             await self._prune()
 
     async def _load(self, keys: list[str]) -> None:
-        nodes = await self._post.session.get_many([*map(self._post.tree.fire, keys)])
+        nodes = await self._view.session.get_many([*map(self._view.tree.fire, keys)])
         for key, node in zip(keys, nodes, strict=True):
             self._records.pop(key, None)
             try:
@@ -56,17 +57,17 @@ class Fires:
                 continue
 
     async def _close_what_is_over(self) -> None:
-        post, seen, orders = self._post, self._post.seen, self._post.orders
+        view, seen, orders = self._view, self._view.seen, self._view.orders
         unfinished = [item for item in self._records.items() if not item[1][0].finished]
         if not (seen and seen.plan.total and orders) or not (unfinished or orders != Orders()):
             return self._laggards.watch({})
-        cursors, nodes = await post.read_cursors(seen.plan)
+        cursors, nodes = await view.read_cursors(seen.plan)
         waits: dict[str, Node | None] = {}
 
         def is_over(shards: Iterable[int] | None, passed: Callable[[int, Cursor], bool]) -> bool:
             shard = _laggard(cursors, shards, passed)
             if shard is not None:
-                waits[post.tree.cursor(shard, seen.plan.generation)] = nodes[shard]
+                waits[view.tree.cursor(shard, seen.plan.generation)] = nodes[shard]
             return shard is None
 
         over = [
@@ -84,13 +85,24 @@ class Fires:
         spent += [cancel for cancel in orders.cancels if is_over(None, _obeyed(cancel, orders))]
         self._laggards.watch(waits)
         for order in spent:
-            await post.session.transact([self._latch, Delete(post.tree.order(order.id))])
-        for key in over:
+            await view.session.transact([self._latch, Delete(view.tree.order(order.id))])
+        if over and not self._concluding:
+            self._scope.spawn(self._conclude(over))
+
+    async def _conclude(self, keys: list[str]) -> None:
+        """One fire at a time and in order, since a hook need not be safe beside itself."""
+        self._concluding = True
+        if len(keys) >= _FAR_BEHIND and self._view.job.hooks("after_fire"):
+            message = "The hook after each fire is falling behind. Make it quicker."
+            self._view.emit("hook.behind", "warning", fires=len(keys), message=message)
+        for key in keys:
             await self._hooks.conclude(key)
             await self._load([key])
+            self.wake.set()
+        self._concluding = False
 
     async def _prune(self) -> None:
-        post = self._post
+        view = self._view
         finished = sorted(
             (record.finished + _KEPT_FOR * bool(record.request), key)
             for key, (record, _) in self._records.items()
@@ -100,17 +112,17 @@ class Fires:
             self._timer.cancel()
         for count, (until, key) in enumerate(finished):
             if (
-                until > post.now()
+                until > view.now()
                 and self._records[key][0].request
                 and len(finished) - count <= _MOST_KEPT
             ):
-                self._timer = self._scope.after(post.seconds_until(until), self.wake.set)
+                self._timer = self._scope.after(view.seconds_until(until), self.wake.set)
                 return
-            names = await post.session.children(post.tree.fire(key)) or []
-            paths = [post.tree.outcome(key, name) for name in names] + [post.tree.fire(key)]
+            names = await view.session.children(view.tree.fire(key)) or []
+            paths = [view.tree.outcome(key, name) for name in names] + [view.tree.fire(key)]
             for part in chunks(paths):
-                await post.session.transact([self._latch, *map(Delete, part)])
-            del self._records[key]
+                await view.session.transact([self._latch, *map(Delete, part)])
+            self._records.pop(key, None)
 
     def _triggered(self, instances: list[str] | None) -> None:
         if instances and not self._converting:
@@ -118,14 +130,14 @@ class Fires:
 
     async def _convert_triggers(self) -> None:
         """ElasticJob's tools write a node for each instance. Ours stands for the whole request."""
-        post, paths = self._post, self._post.tree
+        view, paths = self._view, self._view.tree
         self._converting = True
-        while instances := await post.session.children(paths.triggers):
+        while instances := await view.session.children(paths.triggers):
             ops: list[Op] = [self._latch, *(Delete(paths.trigger(name)) for name in instances)]
-            if post.site.instance in instances:
-                request_id = f"{post.site.random.getrandbits(64):016x}"
-                ops += paths.submit(Request(request_id, "trigger", post.now()))
-            if isinstance(await post.session.transact(ops), Conflict):
+            if view.shared.instance in instances:
+                request_id = f"{view.shared.random.getrandbits(64):016x}"
+                ops += paths.submit(Request(request_id, "trigger", view.now()))
+            if isinstance(await view.session.transact(ops), Conflict):
                 await self._scope.sleep(0.2)
         self._converting = False
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from elasticpy.cluster.loop import Future, Scope
 from elasticpy.cluster.narration import iso
-from elasticpy.cluster.post import Post
+from elasticpy.cluster.view import BEFORE_REPAIR, JobView
 from elasticpy.core.attempt import Ending, Raised
 from elasticpy.core.cursor import Outcome, Run
 from elasticpy.core.durations import to_datetime
@@ -23,11 +23,11 @@ Admitted = Callable[[int, bool], None]
 
 
 class Hooks:
-    def __init__(self, post: Post, scope: Scope) -> None:
-        self._post = post
+    def __init__(self, view: JobView, scope: Scope) -> None:
+        self._view = view
         self._scope = scope
-        self._before = post.job.hooks("before_fire")
-        self._after = post.job.hooks("after_fire")
+        self._before = view.job.hooks("before_fire")
+        self._after = view.job.hooks("after_fire")
         self.wanted = bool(self._before or self._after)
         self.retired = False
         self.calling = 0
@@ -40,14 +40,14 @@ class Hooks:
         """Whether the run may be claimed now. If not, `then` is called when to ask again."""
         if run.key in self._prepared:
             return True
-        seen = self._post.seen
+        seen = self._view.seen
         assert seen
         waiting = self._waiting.setdefault(run.key, [])
         waiting.append(partial(then, shard))
         if len(waiting) == 1:
             # A worker that is behind must not bring back the record of a fire that is over.
-            cursor = Check(self._post.tree.cursor(shard, seen.plan.generation), version)
-            self._scope.spawn(self._open_gate(run, [self._post.check_plan(seen), cursor]))
+            cursor = Check(self._view.tree.cursor(shard, seen.plan.generation), version)
+            self._scope.spawn(self._open_gate(run, [self._view.check_plan(seen), cursor]))
         return False
 
     def conclude(self, key: str) -> Future[None]:
@@ -56,7 +56,7 @@ class Hooks:
 
         async def conclude() -> None:
             while not self.retired and (
-                node := await self._post.session.get(self._post.tree.fire(key))
+                node := await self._view.session.get(self._view.tree.fire(key))
             ):
                 record = tree.decode_fire(node.data)
                 if record.finished:
@@ -64,7 +64,7 @@ class Hooks:
                 outcomes = await self._outcomes(key, record) if self._after else {}
                 fire = self._fire(key, record, len(outcomes) if record.shards is None else 0)
                 calls = [partial(hook, fire, outcomes) for hook in self._after if outcomes]
-                after = replace(record, finished=self._post.now())
+                after = replace(record, finished=self._view.now())
                 await self._once(key, node, "after_fire", calls, after)
             done.resolve()
 
@@ -72,13 +72,19 @@ class Hooks:
         return done
 
     async def _open_gate(self, run: Run, guards: list[Op]) -> None:
+        message = "Its shards wait for the hook before the fire."
+        slow = self._scope.after(
+            1,
+            lambda: self._view.emit("hook.waiting", fire_time=self._iso(run.fire), message=message),
+        )
         if prepared := await self._prepare(run, guards):
             self._prepared.append(run.key)
+        slow.cancel()
         for admitted in self._waiting.pop(run.key):
             admitted(not prepared)
 
     async def _prepare(self, run: Run, guards: list[Op]) -> bool:
-        session, path = self._post.session, self._post.tree.fire(run.key)
+        session, path = self._view.session, self._view.tree.fire(run.key)
         while not self.retired:
             if (node := await session.get(path)) is None:
                 record = FireRecord(run.fire, run.request, run.parameter)
@@ -86,8 +92,8 @@ class Hooks:
                 if isinstance(result, Conflict) and result.index < len(guards):
                     return False
                 if isinstance(result, Conflict) and result.kind == "missing":
-                    await self._scope.sleep(2)
-                    await session.transact([Create(self._post.tree.outcomes)])
+                    await self._scope.sleep(BEFORE_REPAIR)
+                    await session.transact([Create(self._view.tree.outcomes)])
                 continue
             record = tree.decode_fire(node.data)
             if record.prepared or record.finished or not self._before:
@@ -100,44 +106,43 @@ class Hooks:
         self, key: str, node: Node, name: str, calls: list[partial[object]], after: FireRecord
     ) -> None:
         """Makes the calls and stores `after`, or waits for whoever else is doing so."""
-        post, session = self._post, self._post.session
-        path, lock = post.tree.fire(key), post.tree.outcome(key, tree.HOOK)
-        if lock in self.running or (calls and not post.site.heartbeat.holds()):
+        view, session = self._view, self._view.session
+        path, lock = view.tree.fire(key), view.tree.outcome(key, tree.HOOK)
+        if lock in self.running or (calls and not view.shared.heartbeat.holds()):
             return await self._scope.sleep(0.2)
         self.running[lock] = None
-        holder = Create(lock, post.site.instance.encode(), ephemeral=True)
+        holder = Create(lock, view.shared.instance.encode(), ephemeral=True)
         result = await session.transact([Set(path, node.data, node.version), holder])
-        if held := not isinstance(result, Conflict) or post.owns(await session.get(lock)):
+        if held := not isinstance(result, Conflict) or view.owns(await session.get(lock)):
             for call in calls:
                 await self._call(name, call, after)
             await session.transact([Set(path, tree.encode(after), node.version + 1), Delete(lock)])
         del self.running[lock]
-        post.site.progress(post.job.name)
+        view.shared.progress(view.job.name)
         if not held and isinstance(result, Conflict) and result.index:
             await session.disturbed(lock)
 
     async def _call(self, name: str, call: Callable[[], object], record: FireRecord) -> None:
-        site = self._post.site
+        shared = self._view.shared
         ended: Future[Ending] = Future()
-        site.executor.run_hook(call, lambda ending: site.loop.post(ended.resolve, ending))
+        shared.executor.run_hook(call, lambda ending: shared.loop.post(ended.resolve, ending))
         self.calling += 1
         ending = await ended
         self.calling -= 1
-        site.progress(self._post.job.name)
+        shared.progress(self._view.job.name)
         if isinstance(ending, Raised):
-            zone = self._post.seen.plan.zone if self._post.seen else "UTC"
-            self._post.emit(
+            self._view.emit(
                 "hook.failed",
                 "error",
                 hook=name,
-                fire_time=iso(record.fire, zone),
+                fire_time=self._iso(record.fire),
                 reason=ending.reason,
                 exception=ending.traceback,
             )
 
     async def _outcomes(self, key: str, record: FireRecord) -> Mapping[int, Outcome]:
         """A shard that left no outcome skipped the fire. Empty if all of them did."""
-        paths, session = self._post.tree, self._post.session
+        paths, session = self._view.tree, self._view.session
         shards = [
             int(name) for name in await session.children(paths.fire(key)) or () if name.isdigit()
         ]
@@ -147,7 +152,7 @@ class Hooks:
             for shard, node in zip(shards, nodes, strict=True)
             if node
         }
-        seen = self._post.seen
+        seen = self._view.seen
         if not record.prepared and all(each.result.outcome == "skipped" for each in found.values()):
             return {}
         total = max((each.total for each in found.values()), default=seen.plan.total if seen else 0)
@@ -157,13 +162,16 @@ class Hooks:
             for shard in concerned
         }
 
+    def _iso(self, fire: int) -> str:
+        return iso(fire, self._view.seen.plan.zone if self._view.seen else "UTC")
+
     def _fire(self, key: str, record: FireRecord, total: int = 0) -> Fire:
-        post, seen = self._post, self._post.seen
+        view, seen = self._view, self._view.seen
         parameter = seen.config.parameter if seen and seen.config else ""
         return Fire(
-            job=post.job.name,
+            job=view.job.name,
             fire_time=to_datetime(record.fire, parse_zone(seen.plan.zone if seen else "UTC")),
             total=total or (seen.plan.total if seen else 0),
             parameter=parameter if record.parameter is None else record.parameter,
-            id=f"{post.job.name}:{key}",
+            id=f"{view.job.name}:{key}",
         )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from elasticpy.cluster.election import candidacy
-from elasticpy.cluster.post import Post
+from elasticpy.cluster.view import JobView
 from elasticpy.core import definitions, document
 from elasticpy.core.config import SKEW_TOLERANCE
 from elasticpy.core.plan import FORMAT, Plan
@@ -30,44 +30,44 @@ class Memory:
     definition: dict[str, str] | None = None
 
 
-async def join(post: Post, memory: Memory, namespace: Identity) -> None:
-    paths, session = post.tree, post.session
-    instance = paths.instance(post.site.instance)
-    server = paths.server(tree.server_of(post.site.instance))
+async def join(view: JobView, memory: Memory, namespace: Identity) -> None:
+    paths, session = view.tree, view.session
+    instance = paths.instance(view.shared.instance)
+    server = paths.server(tree.server_of(view.shared.instance))
     folders = paths.folders()
     while True:
         root, config, plan, entry, ours, *found = await session.get_many(
             [paths.root, paths.config, paths.plan, server, instance, *folders]
         )
-        if root and post.owns(ours):
-            post.birth = root.ctime
+        if root and view.owns(ours):
+            view.birth = root.ctime
             break
         if ours:
             await session.disturbed(instance)  # Our last session's, about to go.
             continue
         if root is None and memory.joined == namespace:
             raise Removed
-        ops = _claim_job(post, root)
+        ops = _claim_job(view, root)
         ops += [Create(path) for path, node in zip(folders, found, strict=True) if node is None]
-        ops += _config(post, config, plan, memory) + _first_plan(post, plan, memory)
+        ops += _config(view, config, plan, memory) + _first_plan(view, plan, memory)
         ops += [] if entry else [Create(server, tree.ENABLED)]
         # Rewriting the entry keeps a leader from removing it as unused in this very moment.
         ops.append(Set(server, entry.data, entry.version) if entry else Set(server, tree.ENABLED))
-        labels = tree.Labels(definitions.fingerprint(post.job.keys), post.site.strategies)
+        labels = tree.Labels(definitions.fingerprint(view.job.keys), view.shared.strategies)
         ops.append(
-            Create(instance, tree.encode_instance(post.site.instance, labels), ephemeral=True)
+            Create(instance, tree.encode_instance(view.shared.instance, labels), ephemeral=True)
         )
-        result = await session.transact([*ops, candidacy(post)])
+        result = await session.transact([*ops, candidacy(view)])
         if isinstance(result, Committed):
-            post.birth = root.ctime if root else result.time
+            view.birth = root.ctime if root else result.time
             break
         if root is None and result.index == 0 and result.kind == "missing":
             await session.disturbed(tree.namespace_path(paths.namespace))
     memory.joined = namespace
 
 
-def _claim_job(post: Post, root: Node | None) -> list[Op]:
-    job, path = post.job, post.tree.root
+def _claim_job(view: JobView, root: Node | None) -> list[Op]:
+    job, path = view.job, view.tree.root
     marker = tree.EXAMPLE_MARKER if job.example else tree.MARKER
     if root is None:
         return [Create(path, marker)]
@@ -87,10 +87,10 @@ def _claim_job(post: Post, root: Node | None) -> list[Op]:
     )
 
 
-def _config(post: Post, stored: Node | None, plan: Node | None, memory: Memory) -> list[Op]:
-    job, path = post.job, post.tree.config
+def _config(view: JobView, stored: Node | None, plan: Node | None, memory: Memory) -> list[Op]:
+    job, path = view.job, view.tree.config
     if stored is None:
-        pinned = {"timeZone": job.config.timezone or post.site.local_zone(), **job.keys}
+        pinned = {"timeZone": job.config.timezone or view.shared.local_zone(), **job.keys}
         # The last valid text holds operators' edits, and perhaps a pause.
         last = (plan and tree.decode_plan(plan.data).config) or memory.config
         if last and job.config.overwrite and memory.joined is None:
@@ -102,13 +102,13 @@ def _config(post: Post, stored: Node | None, plan: Node | None, memory: Memory) 
     return []
 
 
-def _first_plan(post: Post, stored: Node | None, memory: Memory) -> list[Op]:
+def _first_plan(view: JobView, stored: Node | None, memory: Memory) -> list[Op]:
     if stored:
         tree.decode_plan(stored.data)
         return []
-    applied = memory.definition or definitions.digests(post.job.keys)
+    applied = memory.definition or definitions.digests(view.job.keys)
     # The cursors are lost, and a peer whose clock is ahead may have run what is about to fall due.
-    began = post.now() + SKEW_TOLERANCE if memory.joined else 0
+    began = view.now() + SKEW_TOLERANCE if memory.joined else 0
     return [
-        Create(post.tree.plan, tree.encode(Plan(format=FORMAT, definition=applied, began=began)))
+        Create(view.tree.plan, tree.encode(Plan(format=FORMAT, definition=applied, began=began)))
     ]

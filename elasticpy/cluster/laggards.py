@@ -25,5 +25,5 @@ class Laggards:
         ]
 
     def _compare(self, before: Node | None, now: Node | None) -> None:
-        if now != before:
+        if (now and now.mzxid) != (before and before.mzxid):
             self._wake()

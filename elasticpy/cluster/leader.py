@@ -8,8 +8,8 @@ from elasticpy.cluster import narration
 from elasticpy.cluster.laggards import Laggards
 from elasticpy.cluster.loop import Scope, Signal
 from elasticpy.cluster.mirrors import Mirrors
-from elasticpy.cluster.post import Post, Seen
 from elasticpy.cluster.roster import Roster
+from elasticpy.cluster.view import BEFORE_REPAIR, JobView, SeenPlan
 from elasticpy.core import definitions, document, leading
 from elasticpy.core.cursor import Cursor
 from elasticpy.core.leading import Wanted
@@ -33,28 +33,26 @@ from elasticpy.registry.port import (
 _GATHER = 0.02
 _AFTER_CONFLICT = 0.05
 _ALONG_WITH_PLAN = 32
-# Long enough for the removal of a job to reach our instance node first.
-_BEFORE_REPAIR = 1.0
 # Of a request's 512 KB, the rest is for the owners of 10,000 shards and the schedule.
 _MAX_CONFIG_IN_PLAN = 400 * 1024
 
 
 class Leader:
     def __init__(
-        self, post: Post, scope: Scope, latch: Check, adopt: Callable[[Node | None], None]
+        self, view: JobView, scope: Scope, latch: Check, adopt: Callable[[Node | None], None]
     ) -> None:
         """`adopt` takes in the plan's node."""
-        self._post = post
+        self._view = view
         self._scope = scope
         self._latch = latch
         self._adopt = adopt
         self.wake = Signal(scope.loop)
-        self._roster = Roster(post, scope, self.wake.set)
-        self._mirrors = Mirrors(post)
-        self._laggards = Laggards(post.session, scope, self.wake.set)
-        self._config = post.session.follow(scope, Get(post.tree.config, True), self.wake.set)
-        self._flag = post.session.follow(scope, Exists(post.tree.reshard_flag, True), self.wake.set)
-        self._digests = definitions.digests(post.job.keys)
+        self._roster = Roster(view, scope, self.wake.set)
+        self._mirrors = Mirrors(view)
+        self._laggards = Laggards(view.session, scope, self.wake.set)
+        self._config = view.session.follow(scope, Get(view.tree.config, True), self.wake.set)
+        self._flag = view.session.follow(scope, Exists(view.tree.reshard_flag, True), self.wake.set)
+        self._digests = definitions.digests(view.job.keys)
         self._undeployable: Node | None = None
         self._tidy_after = 0.0
         self._announced: Closing | None = None
@@ -63,21 +61,21 @@ class Leader:
     async def _lead(self) -> None:
         while True:
             await self.wake.wait()
-            if self._post.seen and self._post.seen.plan.total:
+            if self._view.seen and self._view.seen.plan.total:
                 await self._scope.sleep(_GATHER)
             while await self._step():
                 pass
 
     async def _step(self) -> bool:
         """Makes at most one change, and says whether there may be more to make."""
-        seen, node = self._post.seen, self._config.value
+        seen, node = self._view.seen, self._config.value
         if not (seen and self._roster.loaded and self._config.loaded and self._flag.loaded):
             return False
         if await self._deploy(seen, node):
             return True
         return await self._advance(seen, self._with_config(seen.plan, node))
 
-    async def _advance(self, seen: Seen, plan: Plan) -> bool:
+    async def _advance(self, seen: SeenPlan, plan: Plan) -> bool:
         if not plan.config:
             return await self._publish(seen, plan, None)
         wanted = self._wanted(plan)
@@ -85,16 +83,16 @@ class Leader:
             return await self._switch(seen, plan, wanted, [])
         if isinstance(plan.phase, Frozen):
             return await self._thaw(seen, plan, wanted)
-        plan = leading.follow_config(plan, wanted, self._post.now())
+        plan = leading.follow_config(plan, wanted, self._view.now())
         if await self._publish(seen, plan, wanted):
             return True
         if isinstance(plan.phase, Closing) and await self._close(seen, wanted):
             return True
         return await self._tidy(seen)
 
-    async def _deploy(self, seen: Seen, node: Node | None) -> bool:
+    async def _deploy(self, seen: SeenPlan, node: Node | None) -> bool:
         """Once all instances agree on a new definition, writes the keys that it changed."""
-        post, keys = self._post, self._post.job.keys
+        view, keys = self._view, self._view.job.keys
         if seen.plan.definition == self._digests or node in (None, self._undeployable):
             return False
         if not (node and await self._roster.agree_on(definitions.fingerprint(keys))):
@@ -104,13 +102,13 @@ class Leader:
         except ConfigError as error:
             self._undeployable = node
             message = "The new definition does not fit the stored config, and waits for an edit."
-            post.emit("config.rejected", "error", cause=str(error), message=message)
+            view.emit("config.rejected", "error", cause=str(error), message=message)
             return False
         if document.differences(*map(document.read_keys, (tree.config_text(node), text))):
             # The definition is noted in the next step. A leader that dies in between has a
             # successor who finds the same keys to write, and nothing to change.
-            await self._write(seen, [Set(post.tree.config, text.encode(), node.version)])
-            self._config.value = await post.session.get(post.tree.config)
+            await self._write(seen, [Set(view.tree.config, text.encode(), node.version)])
+            self._config.value = await view.session.get(view.tree.config)
             return True
         plan = replace(self._with_config(seen.plan, node), definition=self._digests)
         return await self._advance(seen, plan)
@@ -120,49 +118,51 @@ class Leader:
             text = tree.config_text(node)
             if text != plan.config:
                 config = document.read_config(text)
-                self._post.site.find_strategy(config.strategy)
+                self._view.shared.find_strategy(config.strategy)
                 _check_fits(text, config.shard_parameters, plan.shard_parameters)
         except ConfigError as error:
             return replace(plan, rejected=str(error)[:2000])
+        except Exception as error:
+            return replace(plan, rejected=f"The config cannot be read: {error!r}"[:2000])
         return replace(plan, config=text, rejected=None)
 
     def _wanted(self, plan: Plan) -> Wanted:
-        site, config = self._post.site, document.read_config(plan.config)
+        shared, config = self._view.shared, document.read_config(plan.config)
         try:
-            strategy = site.find_strategy(config.strategy)
+            strategy = shared.find_strategy(config.strategy)
         except ConfigError:
             strategy = BUILT_IN["STICKY"]  # An earlier leader knew it, and we do not.
         return Wanted(
-            job=self._post.job.name,
+            job=self._view.job.name,
             config=config,
-            zone=config.timezone or (plan.zone if plan.segments else site.local_zone()),
+            zone=config.timezone or (plan.zone if plan.segments else shared.local_zone()),
             strategy=strategy,
             instances=frozenset(self._roster.instances),
             eligible=self._roster.eligible(),
             flag=self._flag.value,
         )
 
-    async def _thaw(self, seen: Seen, plan: Plan, wanted: Wanted) -> bool:
+    async def _thaw(self, seen: SeenPlan, plan: Plan, wanted: Wanted) -> bool:
         if (cursors := await self._all_cursors(seen)) is None:
             return await self._tidy(seen)
         return await self._publish(
-            seen, leading.thaw(plan, wanted, cursors[0], self._post.now()), wanted
+            seen, leading.thaw(plan, wanted, cursors[0], self._view.now()), wanted
         )
 
-    async def _close(self, seen: Seen, wanted: Wanted) -> bool:
+    async def _close(self, seen: SeenPlan, wanted: Wanted) -> bool:
         """Changes the total if every shard has settled what the old one owes."""
-        post, plan = self._post, seen.plan
+        view, plan = self._view, seen.plan
         if (found := await self._all_cursors(seen)) is None:
             return False
         cursors, nodes = found
         # Read afresh: a request that some shard has begun may not have reached our watch yet.
-        orders = await post.read_orders(await post.session.children(post.tree.requests))
+        orders = await view.read_orders(await view.session.children(view.tree.requests))
         if not (waiting := leading.unsettled(plan, cursors, orders)):
             return await self._switch(seen, plan, wanted, cursors)
-        self._laggards.watch({post.tree.cursor(waiting[0], plan.generation): nodes[waiting[0]]})
+        self._laggards.watch({view.tree.cursor(waiting[0], plan.generation): nodes[waiting[0]]})
         if plan.phase != self._announced and isinstance(plan.phase, Closing):
             self._announced = plan.phase
-            post.emit(
+            view.emit(
                 "reshard.waiting",
                 total=plan.phase.total,
                 shards=waiting[:100],
@@ -170,21 +170,21 @@ class Leader:
             )
         return False
 
-    async def _all_cursors(self, seen: Seen) -> tuple[list[Cursor], list[Node | None]] | None:
-        cursors, nodes = await self._post.read_cursors(seen.plan)
+    async def _all_cursors(self, seen: SeenPlan) -> tuple[list[Cursor], list[Node | None]] | None:
+        cursors, nodes = await self._view.read_cursors(seen.plan)
         if None in cursors:
             self._mirrors.doubt()
             return None
         return [cursor for cursor in cursors if cursor], nodes
 
     async def _switch(
-        self, seen: Seen, plan: Plan, wanted: Wanted, cursors: Sequence[Cursor]
+        self, seen: SeenPlan, plan: Plan, wanted: Wanted, cursors: Sequence[Cursor]
     ) -> bool:
-        post = self._post
+        view = self._view
         self._laggards.watch({})
-        generation = f"{post.site.random.getrandbits(48):012x}"
+        generation = f"{view.shared.random.getrandbits(48):012x}"
         plan, start = leading.next_generation(
-            plan, wanted, cursors, generation, seen.zxid, post.now()
+            plan, wanted, cursors, generation, seen.zxid, view.now()
         )
         ops = await self._mirrors.creations(plan, start)
         if len(ops) <= _ALONG_WITH_PLAN:
@@ -194,54 +194,54 @@ class Leader:
                 return True
         return await self._publish(seen, plan, wanted)
 
-    async def _publish(self, seen: Seen, plan: Plan, wanted: Wanted | None, *more: Op) -> bool:
+    async def _publish(self, seen: SeenPlan, plan: Plan, wanted: Wanted | None, *more: Op) -> bool:
         """Reshards if anything calls for it, and writes the plan if it has changed."""
-        post = self._post
+        view = self._view
         reshard = leading.reshard(seen.plan, plan, wanted) if wanted else None
         if reshard:
-            plan = replace(reshard.plan, leader=post.site.instance)
+            plan = replace(reshard.plan, leader=view.shared.instance)
         elif plan == seen.plan:
             return False
         if wanted and wanted.flag:
-            more = (*more, Delete(post.tree.reshard_flag))
+            more = (*more, Delete(view.tree.reshard_flag))
         landed, node = await self._write_plan(seen, plan, more)
         if landed and reshard:
-            narration.tell_reshard(post, reshard)
+            narration.tell_reshard(view, reshard)
         self._adopt(node)
         if not landed or (wanted and wanted.flag):
             self._mirrors.doubt()
-            self._flag.value = await post.session.ask(Exists(post.tree.reshard_flag))
+            self._flag.value = await view.session.ask(Exists(view.tree.reshard_flag))
         if not landed:
             await self._scope.sleep(_AFTER_CONFLICT)
         return True
 
     async def _write_plan(
-        self, seen: Seen, plan: Plan, more: Sequence[Op]
+        self, seen: SeenPlan, plan: Plan, more: Sequence[Op]
     ) -> tuple[bool, Node | None]:
         """Whether it landed, and the plan's node either way."""
-        session, path, data = self._post.session, self._post.tree.plan, tree.encode(plan)
+        session, path, data = self._view.session, self._view.tree.plan, tree.encode(plan)
         result = await session.transact([self._latch, Set(path, data, seen.version), *more])
         if isinstance(result, Committed):
             return True, Node(data, seen.version + 1, 0, result.zxid, 0, result.time, 0)
         node = await session.get(path)
         return node is not None and (node.data, node.version) == (data, seen.version + 1), node
 
-    async def _write(self, seen: Seen, ops: Sequence[Op]) -> bool:
-        result = await self._post.session.transact([self._latch, self._post.check_plan(seen), *ops])
+    async def _write(self, seen: SeenPlan, ops: Sequence[Op]) -> bool:
+        result = await self._view.session.transact([self._latch, self._view.check_plan(seen), *ops])
         if not isinstance(result, Committed):
             self._mirrors.doubt()
             await self._scope.sleep(_AFTER_CONFLICT)
         return isinstance(result, Committed)
 
-    async def _tidy(self, seen: Seen) -> bool:
+    async def _tidy(self, seen: SeenPlan) -> bool:
         now = self._scope.loop.clock.monotonic
         if now() < self._tidy_after:
             return False
         if not (ops := await self._mirrors.next_chunk(seen.plan)):
             ops = (await self._roster.unused_servers())[:200]
         if ops and not await self._write(seen, ops):
-            self._tidy_after = now() + _BEFORE_REPAIR
-            self._scope.after(_BEFORE_REPAIR, self.wake.set)
+            self._tidy_after = now() + BEFORE_REPAIR
+            self._scope.after(BEFORE_REPAIR, self.wake.set)
         return bool(ops)
 
 

@@ -1,6 +1,5 @@
 """An instance: this worker's membership in one job, from joining to leaving."""
 
-import traceback
 from collections.abc import Callable
 from typing import Literal
 
@@ -10,9 +9,9 @@ from elasticpy.cluster.fires import Fires
 from elasticpy.cluster.joining import Identity, Memory, Removed, join
 from elasticpy.cluster.leader import Leader
 from elasticpy.cluster.loop import Scope, Signal
-from elasticpy.cluster.post import Damaged, Post, Seen
 from elasticpy.cluster.shards import Shards
-from elasticpy.cluster.site import Site
+from elasticpy.cluster.shared import Shared
+from elasticpy.cluster.view import BEFORE_REPAIR, Damaged, JobView, SeenPlan
 from elasticpy.core import document
 from elasticpy.core.attempt import Cause
 from elasticpy.errors import AccessDenied, ConfigError, ElasticpyError
@@ -22,31 +21,28 @@ from elasticpy.registry.port import Check, Children, Exists, Get, Node, Sync
 Fate = Literal["again", "stopped"] | ElasticpyError
 """Join again in a while; stay out until restart; or stay out, for this reason."""
 
-# Long enough for the removal of a job to reach our instance node first.
-_BEFORE_REPAIR = 2.0
-
 
 class Member:
     def __init__(
         self,
-        site: Site,
+        shared: Shared,
         parent: Scope,
         job: Job,
         memory: Memory,
         namespace: Identity,
         on_gone: Callable[[Fate], None],
     ) -> None:
-        self._post = Post(site, job)
+        self._view = JobView(shared, job)
         self._parent = parent
         self._memory = memory
         self._on_gone = on_gone
         self._scope = parent.child(self._fail)
         self._standing = self._scope.child()
         """What ends the moment that we leave, while runs go on."""
-        self.shards = Shards(self._post, self._scope)
+        self.shards = Shards(self._view, self._scope)
         self._term: tuple[Scope, Leader, Fires] | None = None
-        self._orders_changed = Signal(site.loop)
-        self._progress = Signal(site.loop)
+        self._orders_changed = Signal(shared.loop)
+        self._progress = Signal(shared.loop)
         self._fate: Fate | None = None
         self.joined = False
         self._standing.later(lambda: self._standing.spawn(self._join(namespace)))
@@ -64,10 +60,9 @@ class Member:
 
     def leave(self, fate: Fate) -> None:
         """Gives up idle shards and leadership at once, and lets runs finish."""
-        first, self._fate = (
-            self._fate is None,
-            fate if self._fate in (None, "again") else self._fate,
-        )
+        first = self._fate is None
+        if self._fate in (None, "again"):
+            self._fate = fate
         if first:
             self.joined = False
             self._standing.close()
@@ -75,43 +70,40 @@ class Member:
             self._parent.spawn(self._depart())
 
     async def _join(self, namespace: Identity) -> None:
-        post, follow = self._post, self._post.session.follow
+        view, follow = self._view, self._view.session.follow
         try:
-            await join(post, self._memory, namespace)
+            await join(view, self._memory, namespace)
         except Removed:
             return self._stop("The job has been removed.")
         except (ConfigError, AccessDenied) as error:
-            post.emit("job.refused", "error", message=str(error))
+            view.emit("job.refused", "error", message=str(error))
             return self.leave(error)
         self.joined = True
-        follow(self._scope, Get(post.tree.plan, True), self._adopt)
-        orders = follow(self._scope, Children(post.tree.requests, True), self._orders_changed.set)
+        follow(self._scope, Get(view.tree.plan, True), self._adopt)
+        orders = follow(self._scope, Children(view.tree.requests, True), self._orders_changed.set)
         self._scope.spawn(self._follow_orders(lambda: orders.value))
-        instance = Exists(post.tree.instance(post.site.instance), True)
+        instance = Exists(view.tree.instance(view.shared.instance), True)
         follow(self._scope, instance, self._instance_changed)
-        await election.stand(post, self._standing, self._lead)
+        await election.stand(view, self._standing, self._lead)
 
     def _lead(self, term: Scope, latch: Check) -> None:
-        leader = Leader(self._post, term, latch, self._adopt)
-        self._term = term, leader, Fires(self._post, term, self.shards.hooks, latch)
+        leader = Leader(self._view, term, latch, self._adopt)
+        self._term = term, leader, Fires(self._view, term, self.shards.hooks, latch)
 
     def _adopt(self, node: Node | None) -> None:
-        post, old = self._post, self._post.seen
+        view, old = self._view, self._view.seen
         if node is None:
-            post.seen = None
-            self._standing.after(_BEFORE_REPAIR, lambda: self._fail(Damaged("its plan is missing")))
+            view.seen = None
+            self._standing.after(BEFORE_REPAIR, lambda: self._fail(Damaged("its plan is missing")))
         elif old and node.mzxid <= old.zxid:
             return
         else:
             plan = tree.decode_plan(node.data)
-            same = old and old.plan.config == plan.config
-            config = (
-                old.config if old and same else plan.config and document.read_config(plan.config)
-            )
-            post.seen = Seen(plan, node.version, node.mzxid, config or None)
+            config = document.read_config(plan.config) if plan.config else None
+            view.seen = SeenPlan(plan, node.version, node.mzxid, config)
             self._memory.config = plan.config or self._memory.config
             self._memory.definition = plan.definition
-            narration.tell_plan(post, old.plan if old else None, post.seen)
+            narration.tell_plan(view, old.plan if old else None, view.seen)
         self._changed()
 
     async def _follow_orders(self, names: Callable[[], list[str] | None]) -> None:
@@ -119,9 +111,9 @@ class Member:
             await self._orders_changed.wait()
             if names() is None:
                 self._standing.after(
-                    _BEFORE_REPAIR, lambda: self._fail(Damaged("its requests node is missing"))
+                    BEFORE_REPAIR, lambda: self._fail(Damaged("its requests node is missing"))
                 )
-            self._post.orders = await self._post.read_orders(names())
+            self._view.orders = await self._view.read_orders(names())
             self._changed()
 
     def _changed(self) -> None:
@@ -133,45 +125,39 @@ class Member:
     def _instance_changed(self, there: bool) -> None:
         async def confirm() -> None:
             # The node also goes when the session expires, and then this is never answered.
-            await self._post.session.ask(Sync())
+            await self._view.session.ask(Sync())
             self._stop("Its instance node was deleted, which is an order to shut down.")
 
         if not there:
             self._standing.spawn(confirm())
 
     def _stop(self, why: str) -> None:
-        self._post.emit("job.stopped", "warning", message=f"{why} It stays stopped until restart.")
+        self._view.emit("job.stopped", "warning", message=f"{why} It stays stopped until restart.")
         self._memory.stopped = self._scope.loop.clock.monotonic()
         self.leave("stopped")
 
     def _fail(self, error: Exception) -> None:
-        post = self._post
+        view = self._view
         if isinstance(error, Damaged):
-            post.emit("job.damaged", "warning", message=f"Joining the job again: {error}.")
+            view.emit("job.damaged", "warning", message=f"Joining the job again: {error}.")
             return self.leave("again")
-        trace = (
-            None
-            if isinstance(error, ElasticpyError)
-            else "".join(traceback.format_exception(error))
-        )
-        message = f"Leaving the job, to join it again: {error}"
-        post.emit("job.error", "error", message=message, exception=trace)
+        view.report(error, "Leaving the job, to join it again")
         # What we know of the shards can no longer be trusted, so nothing more is written from it.
         self._scope.close()
-        for (job, _), attempt in post.site.alive.items():
-            if job == post.job.name:
+        for (job, _), attempt in view.shared.alive.items():
+            if job == view.job.name:
                 attempt.cancel(Cause.LEASE)
         self._progress.set()
         self.leave("again")
 
     async def _depart(self) -> None:
-        post = self._post
+        view = self._view
         try:
-            await election.withdraw(post, post.tree.instance(post.site.instance))
-            while not self.idle or any(job == post.job.name for job, _ in post.site.alive):
+            await election.withdraw(view, view.tree.instance(view.shared.instance))
+            while not self.idle or any(job == view.job.name for job, _ in view.shared.alive):
                 await self._progress.wait()
             if not self._scope.open:
-                await post.let_go(self.shards.held_nodes())
+                await view.let_go(self.shards.held_nodes())
         except AccessDenied:
             pass  # Then we hold nothing there.
         self._scope.close()

@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
-from elasticpy.cluster.post import Damaged, Post
+from elasticpy.cluster.view import Damaged, JobView
+from elasticpy.core.config import MAX_SHARDS
 from elasticpy.core.cursor import Cursor
 from elasticpy.core.plan import Plan
 from elasticpy.registry import tree
-from elasticpy.registry.port import Create, Delete, Op, Set
+from elasticpy.registry.port import MAX_REQUEST_BYTES, Create, Delete, Op, Set, chunks, size_of
 
 _CHUNK = 400
 
@@ -14,12 +15,14 @@ _CHUNK = 400
 class Mirrors:
     """Hands out transactions of bounded size, so that a new plan never waits for many."""
 
-    def __init__(self, post: Post) -> None:
-        self._post = post
+    def __init__(self, view: JobView) -> None:
+        self._view = view
         self._mirrors: dict[int, bytes] | None = None
         self._repairs: list[Op] = []
         self._mirrored: tuple[tuple[str, ...], tuple[int, ...]] | None = None
         self._stale: list[int] = []
+        longest = Set(view.tree.mirror(MAX_SHARDS), bytes(160))
+        self._mirrors_at_once = min(_CHUNK, MAX_REQUEST_BYTES // 2 // size_of(longest))
 
     def doubt(self) -> None:
         """The tree may not be as we think."""
@@ -27,7 +30,7 @@ class Mirrors:
 
     async def creations(self, plan: Plan, start: Cursor) -> list[Op]:
         """All that a generation needs before the plan may switch to it."""
-        paths, data = self._post.tree, tree.encode(start)
+        paths, data = self._view.tree, tree.encode(start)
         existing = set(await self._shards())
         ops: list[Op] = []
         for shard in range(plan.total):
@@ -44,15 +47,16 @@ class Mirrors:
         if self._mirrors is None:
             self._mirrors = await self._survey(plan)
         if self._repairs:
-            ops, self._repairs = self._repairs[:_CHUNK], self._repairs[_CHUNK:]
+            ops = [*chunks(self._repairs[:_CHUNK])[0]]
+            del self._repairs[: len(ops)]
             return ops
-        mirrors, path = self._mirrors, self._post.tree.mirror
+        mirrors, path = self._mirrors, self._view.tree.mirror
         if self._mirrored != (plan.instances, plan.owners):
             self._mirrored = plan.instances, plan.owners
             shards = range(plan.total)
             self._stale = [shard for shard in shards if mirrors.get(shard) != _owner(plan, shard)]
         ops = []
-        for shard in self._stale[:_CHUNK]:
+        for shard in self._stale[: self._mirrors_at_once]:
             if (owner := _owner(plan, shard)) is None:
                 # ElasticJob's tools throw on a mirror that names a dead instance.
                 ops.append(Delete(path(shard)))
@@ -60,21 +64,21 @@ class Mirrors:
             else:
                 ops.append((Set if shard in mirrors else Create)(path(shard), owner))
                 mirrors[shard] = owner
-        del self._stale[:_CHUNK]
+        del self._stale[: len(ops)]
         return ops
 
     async def _shards(self) -> list[str]:
-        names = await self._post.session.children(self._post.tree.sharding)
+        names = await self._view.session.children(self._view.tree.sharding)
         if names is None:
             raise Damaged("its sharding node is missing")
         return [name for name in names if name.isascii() and name.isdigit()]
 
     async def _survey(self, plan: Plan) -> dict[int, bytes]:
-        post, paths = self._post, self._post.tree
+        view, paths = self._view, self._view.tree
         names = await self._shards()
-        contents = await post.session.children_many([*map(paths.shard, names)])
-        mirrors = await post.session.get_many([*map(paths.mirror, range(plan.total))])
-        cursors, nodes = await post.read_cursors(plan)
+        contents = await view.session.children_many([*map(paths.shard, names)])
+        mirrors = await view.session.get_many([*map(paths.mirror, range(plan.total))])
+        cursors, nodes = await view.read_cursors(plan)
         ops: list[Op] = []
         for name, children in zip(names, contents, strict=True):
             gone = int(name) >= plan.total
@@ -94,15 +98,15 @@ class Mirrors:
                 ops += [] if str(shard) in existing else [Create(paths.shard(shard))]
                 ops.append(Set(path, data, node.version) if node else Create(path, data))
             message = "Cursors were missing or unreadable. Their shards go on from now."
-            post.emit("job.repaired", "warning", shards=cursors.count(None), message=message)
+            view.emit("job.repaired", "warning", shards=cursors.count(None), message=message)
         self._repairs = ops
         return {shard: node.data for shard, node in enumerate(mirrors) if node}
 
     def _restored(self, plan: Plan, cursors: list[Cursor | None]) -> Cursor:
         """Nobody knows what the shard has run, so it owes nothing that it might have."""
-        requests = self._post.orders.requests if self._post.orders else ()
+        requests = self._view.orders.requests if self._view.orders else ()
         fires = [cursor.reached_fire for cursor in cursors if cursor]
-        start = Cursor(max(self._post.now(), plan.began, *fires))
+        start = Cursor(max(self._view.now(), plan.began, *fires))
         return replace(start, request=requests[-1].position) if requests else start
 
 

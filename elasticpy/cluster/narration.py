@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from elasticpy.cluster.post import Post, Seen
+from elasticpy.cluster.view import JobView, SeenPlan
 from elasticpy.core import definitions, document
 from elasticpy.core.attempt import Ending, Raised, run_id
 from elasticpy.core.config import parse_shard_parameters, typed_value
@@ -45,9 +45,9 @@ def iso(instant: int, zone: str) -> str:
 
 
 def tell(
-    post: Post, plan: Plan, shard: int, happening: Happening, witnessed: Witnessed | None = None
+    view: JobView, plan: Plan, shard: int, happening: Happening, witnessed: Witnessed | None = None
 ) -> None:
-    publish = post.site.events.publish
+    publish = view.shared.events.publish
     if isinstance(happening, Skipped):
         result = happening.result
         fires = [result.fire]
@@ -56,14 +56,14 @@ def tell(
             fires = timeline.between(happening.first, result.fire, _MOST_SKIPS_LISTED) or []
         whole = fires[-1:] == [result.fire]
         for fire in fires if whole else [happening.first]:
-            fields = _fields(post, plan, shard, Run(fire, "", 0, 0, request=result.request))
+            fields = _fields(view, plan, shard, Run(fire, "", 0, 0, request=result.request))
             fields["reason"] = result.reason
             if not whole:
                 fields["until"] = iso(result.fire, plan.zone)
             publish(Event("run.skipped", "info", fields))
         return
     run = happening.run
-    fields = _fields(post, plan, shard, run)
+    fields = _fields(view, plan, shard, run)
     if isinstance(happening, Settled):
         outcome = happening.result.outcome
         name, level = f"run.{outcome}", _LEVELS[outcome]
@@ -84,11 +84,11 @@ def tell(
     publish(Event(name, level, fields))
 
 
-def _fields(post: Post, plan: Plan, shard: int, run: Run) -> dict[str, Any]:
-    job = post.job.name
+def _fields(view: JobView, plan: Plan, shard: int, run: Run) -> dict[str, Any]:
+    job = view.job.name
     fields = {
         "job": job,
-        "instance": post.site.instance,
+        "instance": view.shared.instance,
         "shard": shard,
         "total": plan.total,
         "shard_parameter": parse_shard_parameters(plan.shard_parameters).get(shard),
@@ -102,10 +102,10 @@ def _fields(post: Post, plan: Plan, shard: int, run: Run) -> dict[str, Any]:
     return fields
 
 
-def tell_reshard(post: Post, reshard: Reshard) -> None:
+def tell_reshard(view: JobView, reshard: Reshard) -> None:
     if reshard.complaint:
-        post.emit("strategy.failed", "error", cause=reshard.complaint)
-    post.emit(
+        view.emit("strategy.failed", "error", cause=reshard.complaint)
+    view.emit(
         "reshard.completed",
         reason=reshard.reason,
         total=reshard.plan.total,
@@ -114,12 +114,12 @@ def tell_reshard(post: Post, reshard: Reshard) -> None:
     )
 
 
-def tell_plan(post: Post, old: Plan | None, seen: Seen) -> None:
+def tell_plan(view: JobView, old: Plan | None, seen: SeenPlan) -> None:
     """Every worker says what a new plan means for the job's config."""
     plan = seen.plan
     if plan.rejected and plan.rejected != (old and old.rejected):
         then = "The job goes on from its last plan." if plan.total else "The job waits for it."
-        post.emit("config.rejected", "error", cause=plan.rejected, message=then)
+        view.emit("config.rejected", "error", cause=plan.rejected, message=then)
     first = not (old and old.config)
     if plan.config and (not old or (old.config, old.definition) != (plan.config, plan.definition)):
         stored = document.read_keys(plan.config)
@@ -127,32 +127,32 @@ def tell_plan(post: Post, old: Plan | None, seen: Seen) -> None:
             {} if first or not old else document.read_keys(old.config), stored
         )
         if changes and not first:
-            post.emit("config.changed", changes=_pairs(changes, "old", "new"))
+            view.emit("config.changed", changes=_pairs(changes, "old", "new"))
             for message in notices({key: stored.get(key, "") for key in changes}).values():
-                post.emit("config.notice", message=message)
+                view.emit("config.notice", message=message)
         if local := [key for key in changes if is_local(key) and key in stored]:
             message = "Commands, URLs and secrets come only from the worker's own app or file."
-            post.emit("config.ignored", "warning", keys=local, message=message)
+            view.emit("config.ignored", "warning", keys=local, message=message)
         deployed = first or (old and old.definition != plan.definition)
-        if deployed and (overruled := definitions.disagreements(post.job.keys, stored)):
+        if deployed and (overruled := definitions.disagreements(view.job.keys, stored)):
             message = "Stored config rules. Change it with `elasticpy config set`."
             changed = _pairs(overruled, "code", "stored")
-            post.emit("config.differs", "warning", changes=changed, message=message)
+            view.emit("config.differs", "warning", changes=changed, message=message)
     if plan.segments and (not old or old.segments[-1:] != plan.segments[-1:]):
-        _tell_schedule(post, seen)
+        _tell_schedule(view, seen)
 
 
-def _tell_schedule(post: Post, seen: Seen) -> None:
+def _tell_schedule(view: JobView, seen: SeenPlan) -> None:
     segment = seen.plan.segments[-1]
     if segment.cron is None:
         return
     schedule = parse_schedule(segment.cron, None, segment.zone)
-    if schedule.after(post.now()) is None:
+    if schedule.after(view.now()) is None:
         message = "The cron has no fire left. Give the job a new one, or trigger it."
-        post.emit("schedule.exhausted", "warning", cron=segment.cron, message=message)
-    elif schedule.depends_on_zone and not post.job.config.timezone:
+        view.emit("schedule.exhausted", "warning", cron=segment.cron, message=message)
+    elif schedule.depends_on_zone and not view.job.config.timezone:
         message = "The job's definition names no zone, so it keeps this one. Give it a timezone."
-        post.emit("schedule.zone_pinned", "warning", timezone=segment.zone, message=message)
+        view.emit("schedule.zone_pinned", "warning", timezone=segment.zone, message=message)
 
 
 def _pairs(

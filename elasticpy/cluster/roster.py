@@ -3,22 +3,22 @@
 from collections.abc import Callable
 
 from elasticpy.cluster.loop import Scope
-from elasticpy.cluster.post import Post
 from elasticpy.cluster.session import Watch
+from elasticpy.cluster.view import JobView
 from elasticpy.registry import tree
 from elasticpy.registry.port import Children, Delete, Get, Op
 
 
 class Roster:
-    def __init__(self, post: Post, scope: Scope, wake: Callable[..., None]) -> None:
-        self._post = post
+    def __init__(self, view: JobView, scope: Scope, wake: Callable[..., None]) -> None:
+        self._view = view
         self._scope = scope
         self._wake = wake
         self._servers: dict[str, Watch] = {}
         self._definitions: dict[str, str] = {}
-        follow = post.session.follow
-        self._instances = follow(scope, Children(post.tree.instances, True), wake)
-        self._server_names = follow(scope, Children(post.tree.servers, True), self._follow_servers)
+        follow = view.session.follow
+        self._instances = follow(scope, Children(view.tree.instances, True), wake)
+        self._server_names = follow(scope, Children(view.tree.servers, True), self._follow_servers)
 
     @property
     def loaded(self) -> bool:
@@ -37,7 +37,7 @@ class Roster:
         """Whether every live instance has this definition of the job."""
         instances, known = self.instances, self._definitions
         new = [name for name in instances if name not in known]
-        nodes = await self._post.session.get_many([*map(self._post.tree.instance, new)])
+        nodes = await self._view.session.get_many([*map(self._view.tree.instance, new)])
         for name, node in zip(new, nodes, strict=True):
             if node:
                 known[name] = tree.decode_labels(node.data).definition
@@ -53,15 +53,15 @@ class Roster:
         entries = {ip: watch.value for ip, watch in self._servers.items() if watch.value}
         unused = {ip for ip in entries if not tree.is_disabled(entries[ip])}
         if unused := unused - set(map(tree.server_of, self.instances)):
-            fresh = await self._post.session.children(self._post.tree.instances)
+            fresh = await self._view.session.children(self._view.tree.instances)
             unused -= set(map(tree.server_of, fresh or ()))
-        return [Delete(self._post.tree.server(ip), entries[ip].version) for ip in sorted(unused)]
+        return [Delete(self._view.tree.server(ip), entries[ip].version) for ip in sorted(unused)]
 
     def _follow_servers(self, names: list[str] | None) -> None:
         for ip in sorted(self._servers.keys() - set(names or ())):
             self._servers.pop(ip).cancel()
         for ip in names or ():
             if ip not in self._servers:
-                request = Get(self._post.tree.server(ip), watch=True)
-                self._servers[ip] = self._post.session.follow(self._scope, request, self._wake)
+                request = Get(self._view.tree.server(ip), watch=True)
+                self._servers[ip] = self._view.session.follow(self._scope, request, self._wake)
         self._wake()

@@ -1,12 +1,13 @@
 """Attempts, from a confirmed claim to the settle."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
 from elasticpy.cluster import narration
 from elasticpy.cluster.loop import Scope, Timer
-from elasticpy.cluster.post import Post, Seen
+from elasticpy.cluster.view import JobView, SeenPlan
 from elasticpy.cluster.writes import MAX_BATCH, Landed, Refused, Write, Writer
 from elasticpy.core.attempt import Cause, Ending, Facts, Fence, Returned, Stopped
 from elasticpy.core.config import parse_shard_parameters
@@ -17,12 +18,14 @@ from elasticpy.execution.attempts import Attempt, Done
 # How long a settle waits for others of its job, to share a transaction and leave the registry
 # and the interpreter to the claims.
 _LINGER = 0.01
+# A new runner has this long to import the app, and the job's timeout counts from then.
+_RUNNER_LOADS_IN = 120
 
 
 class _Open:
     """A claim that this session holds."""
 
-    def __init__(self, claim: Write, seen: Seen, started: int) -> None:
+    def __init__(self, claim: Write, seen: SeenPlan, started: int) -> None:
         self.shard = claim.shard
         self.cursor = claim.cursor
         self.version = claim.version + 1
@@ -44,15 +47,15 @@ class _Open:
 class Runs:
     def __init__(
         self,
-        post: Post,
+        view: JobView,
         scope: Scope,
         writer: Writer,
         on_closed: Callable[[int, Write | None], None],
         more_coming: Callable[[], bool],
     ) -> None:
         """`on_closed` gets the shard and the write that closed it, or None if that was refused."""
-        self._post = post
-        self._site = post.site
+        self._view = view
+        self._shared = view.shared
         self._scope = scope
         self._writer = writer
         self._on_closed = on_closed
@@ -63,15 +66,15 @@ class Runs:
         self._linger: Timer | None = None
         self._flushing = False
 
-    def start(self, claim: Write, token: int, seen: Seen, now: int) -> None:
+    def start(self, claim: Write, token: int, seen: SeenPlan, now: int) -> None:
         """Takes over the claim's slot."""
-        site, plan, config, run = self._site, seen.plan, seen.config, claim.cursor.open
-        assert config and run and site.heartbeat.lease
+        shared, plan, config, run = self._shared, seen.plan, seen.config, claim.cursor.open
+        assert config and run and shared.heartbeat.lease
         facts = Facts(
-            job=self._post.job.name,
+            job=self._view.job.name,
             shard=claim.shard,
             total=plan.total,
-            instance=site.instance,
+            instance=shared.instance,
             fire=run.fire,
             zone=plan.zone,
             request="" if run.rerun else run.request,
@@ -82,18 +85,21 @@ class Runs:
             token=token,
             checkpoint=run.checkpoint,
             streaming=config.streaming,
-            fence=Fence(site.namespace, self._post.birth, plan.epoch),
+            fence=Fence(shared.namespace, self._view.birth, plan.epoch),
         )
         held = self.open[claim.shard] = _Open(claim, seen, now)
-        attempt = Attempt(facts, site.heartbeat.lease.holds, self._post_checkpoint, self._post_end)
-        held.attempt = site.alive[facts.job, facts.shard] = attempt
-        if config.timeout:
-            deadline = site.loop.clock.monotonic() + config.timeout / 1000
-            held.timer = site.loop.at(deadline, lambda: self._time_out(attempt))
+        attempt = Attempt(
+            facts, shared.heartbeat.lease.holds, self._post_checkpoint, self._post_end
+        )
+        held.attempt = shared.alive[facts.job, facts.shard] = attempt
+        if timeout := config.timeout:
+            isolated = self._view.job.isolation == "process"
+            self._limit(held, attempt, timeout / 1000 + _RUNNER_LOADS_IN * isolated)
+            attempt.loaded = partial(shared.loop.post, self._limit, held, attempt, timeout / 1000)
         self._running += 1
-        site.executor.start(self._post.job, attempt)
+        shared.executor.start(self._view.job, attempt)
 
-    def release(self, claim: Write, before: Cursor, seen: Seen) -> None:
+    def release(self, claim: Write, before: Cursor, seen: SeenPlan) -> None:
         """Undoes a claim that landed too late to be started."""
         held = self.open[claim.shard] = _Open(claim, seen, 0)
         held.final = held.write(before)
@@ -104,7 +110,7 @@ class Runs:
         held = self.open.get(shard)
         if not (held and (attempt := held.attempt) and (run := held.cursor.open)):
             return
-        seen, orders = self._post.seen, self._post.orders
+        seen, orders = self._view.seen, self._view.orders
         if not (seen and seen.config) or seen.plan.generation != held.seen.plan.generation:
             # The job has been removed, and with it the node that kept others from starting.
             return attempt.cancel(Cause.OPERATOR)
@@ -115,15 +121,22 @@ class Runs:
         if orders and orders.cancelled_run(shard, run):
             attempt.cancel(Cause.OPERATOR)
 
+    def _limit(self, held: _Open, attempt: Attempt, seconds: float) -> None:
+        loop = self._shared.loop
+        if held.attempt is attempt and attempt.timed_out is None:
+            if held.timer:
+                held.timer.cancel()
+            held.timer = loop.at(loop.clock.monotonic() + seconds, partial(self._time_out, attempt))
+
     def _time_out(self, attempt: Attempt) -> None:
-        attempt.timed_out = self._site.loop.clock.monotonic()
+        attempt.timed_out = self._shared.loop.clock.monotonic()
         attempt.cancel(Cause.TIMEOUT)
-        self._site.slots.give_back()
-        self._site.loop.at(attempt.timed_out + 0.5, lambda: self._report_stuck(attempt))
+        self._shared.slots.give_back()
+        self._shared.loop.at(attempt.timed_out + 0.5, lambda: self._report_stuck(attempt))
 
     def _report_stuck(self, attempt: Attempt) -> None:
         facts = attempt.facts
-        if self._site.alive.get((facts.job, facts.shard)) is attempt:
+        if self._shared.alive.get((facts.job, facts.shard)) is attempt:
             self._tell_of(
                 attempt,
                 "run.stuck",
@@ -132,10 +145,10 @@ class Runs:
             )
 
     def _post_checkpoint(self, attempt: Attempt, checkpoint: str, done: Done) -> None:
-        self._site.loop.post(self._scope.call, self._checkpoint, attempt, checkpoint, done)
+        self._shared.loop.post(self._scope.call, self._checkpoint, attempt, checkpoint, done)
 
     def _post_end(self, attempt: Attempt, ending: Ending) -> None:
-        self._site.loop.post(self._returned, attempt, ending)
+        self._shared.loop.post(self._returned, attempt, ending)
 
     def _checkpoint(self, attempt: Attempt, checkpoint: str, done: Done) -> None:
         held = self.open.get(attempt.facts.shard)
@@ -175,28 +188,28 @@ class Runs:
         if held.timer:
             held.timer.cancel()
         if attempt.timed_out is None:
-            self._site.slots.give_back()
+            self._shared.slots.give_back()
         if self._scope.open:
-            now = self._post.now()
+            now = self._view.now()
             held.witnessed = narration.Witnessed(ending, attempt.facts.token, held.started, now)
             if not held.writing:
                 self._scope.call(self._settle, held, held.witnessed)
         else:
             message = "The attempt ended after its session, so its result does not count."
             self._tell_of(attempt, "run.refused", message)
-        self._site.returned(attempt)
+        self._shared.returned(attempt)
 
     def _settle(self, held: _Open, witnessed: narration.Witnessed) -> None:
-        post, ending, run = self._post, witnessed.ending, held.cursor.open
-        config = (post.seen and post.seen.config) or held.seen.config
+        view, ending, run = self._view, witnessed.ending, held.cursor.open
+        config = (view.seen and view.seen.config) or held.seen.config
         assert config and run
         if (
             not isinstance(ending, Returned)
-            and post.orders
-            and post.orders.cancelled_run(held.shard, run)
+            and view.orders
+            and view.orders.cancelled_run(held.shard, run)
         ):
             ending = Stopped(Cause.OPERATOR)
-        jitter = self._site.random.random()
+        jitter = self._shared.random.random()
         cursor, happening = end_attempt(held.cursor, ending, config, witnessed.ended, jitter)
         held.final = held.write(cursor)
         held.final.happenings = (happening,)
@@ -222,15 +235,15 @@ class Runs:
         self._writer.send(writes, None, self._settled)
 
     def _settled(self, writes: Sequence[Write], verdicts: Sequence[Landed | Refused]) -> None:
-        post = self._post
+        view = self._view
         for write, verdict in zip(writes, verdicts, strict=True):
             held = self.open[write.shard]
             if isinstance(verdict, Landed):
                 for happening in write.happenings:
-                    narration.tell(post, held.seen.plan, write.shard, happening, held.witnessed)
+                    narration.tell(view, held.seen.plan, write.shard, happening, held.witnessed)
             elif verdict.cursor and verdict.cursor.version == held.version:
                 # A neighbour's conflict, or someone has deleted `running`.
-                held.has_node = post.owns(verdict.running)
+                held.has_node = view.owns(verdict.running)
                 self._queue(held)
                 continue
             del self.open[write.shard]
@@ -238,7 +251,7 @@ class Runs:
 
     def _tell_of(self, attempt: Attempt, event: str, message: str) -> None:
         facts = attempt.facts
-        self._post.emit(
+        self._view.emit(
             event,
             "warning",
             shard=facts.shard,

@@ -1,7 +1,8 @@
 """A registry session as the loop sees it: requests and watches that outlast a lost link."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from elasticpy.cluster.loop import Future, Loop, Scope
 from elasticpy.errors import RegistryUnavailable
@@ -26,6 +27,8 @@ from elasticpy.registry.port import (
     Watchable,
     chunks,
 )
+
+T = TypeVar("T")
 
 
 class Doubtful(Conflict, frozen=True, gc=False):
@@ -83,7 +86,8 @@ class Session:
         self._unanswered: dict[int, tuple[Request, Callable[[Any], None], int]] = {}
         self._watches: dict[Watchable, list[Watch]] = {}
         self._alarms: dict[Watchable, list[Future[None]]] = {}
-        self.connection = registry.connect(lambda notice: loop.post(self._hear, notice))
+        # A loop that hangs must lose its session as a frozen process would, for peers to take over.
+        self.connection = registry.connect(partial(loop.post, self._hear), pings=False)
 
     def close(self, wait: float = 0) -> None:
         self._open = self.connected = False
@@ -105,12 +109,17 @@ class Session:
         return self.ask(Transact(ops))
 
     async def get_many(self, paths: Sequence[str]) -> list[Node | None]:
-        parts = [self.ask(GetMany(part)) for part in chunks(paths)]
-        return [node for part in parts for node in await part]
+        return await self.scan(paths, lambda node: node)
+
+    async def scan(self, paths: Sequence[str], keep: Callable[[Node | None], T]) -> list[T]:
+        """Reads a part at a time, so that large nodes hold up neither the heartbeat nor memory."""
+        kept: list[T] = []
+        for part in chunks(paths):
+            kept += map(keep, await self.ask(GetMany(part)))
+        return kept
 
     async def children_many(self, paths: Sequence[str]) -> list[list[str] | None]:
-        parts = [self.ask(ChildrenMany(part)) for part in chunks(paths)]
-        return [names for part in parts for names in await part]
+        return [names for part in chunks(paths) for names in await self.ask(ChildrenMany(part))]
 
     def follow(self, scope: Scope, request: Watchable, callback: Callable[[Any], None]) -> Watch:
         """Calls back with the first answer to a watched read, and each different one after."""

@@ -7,9 +7,9 @@ from functools import partial
 from elasticpy.cluster import narration
 from elasticpy.cluster.hooks import Hooks
 from elasticpy.cluster.loop import Scope, Timer
-from elasticpy.cluster.post import Post, Seen
 from elasticpy.cluster.runs import Runs
 from elasticpy.cluster.session import Watch
+from elasticpy.cluster.view import BEFORE_REPAIR, JobView, SeenPlan
 from elasticpy.cluster.writes import Landed, Refused, Write, Writer, read_shards
 from elasticpy.core.cursor import Cursor
 from elasticpy.core.plan import Closing, Frozen
@@ -17,9 +17,6 @@ from elasticpy.core.steps import Claim, Record, Terms, Wait, next_step
 from elasticpy.core.timeline import Timeline
 from elasticpy.registry import tree
 from elasticpy.registry.port import Create, Exists, Node
-
-# Long enough for the removal of a job to reach our instance node first.
-_BEFORE_REPAIR = 2.0
 
 
 class _Shard:
@@ -36,13 +33,13 @@ class _Shard:
 
 
 class Shards:
-    def __init__(self, post: Post, scope: Scope) -> None:
-        self._post = post
-        self._site = post.site
+    def __init__(self, view: JobView, scope: Scope) -> None:
+        self._view = view
+        self._shared = view.shared
         self._scope = scope
-        self._writer = Writer(post, scope)
-        self.hooks = Hooks(post, scope)
-        self._runs = Runs(post, scope, self._writer, self._closed, lambda: bool(self._ready))
+        self._writer = Writer(view, scope)
+        self.hooks = Hooks(view, scope)
+        self._runs = Runs(view, scope, self._writer, self._closed, lambda: bool(self._ready))
         self.owned: dict[int, _Shard] = {}
         self._generation = ""
         self._terms: Terms | None = None
@@ -68,7 +65,7 @@ class Shards:
     def held_nodes(self) -> list[str]:
         """Every ephemeral node that this session may hold for a shard or a hook."""
         shards = sorted({*self.owned, *self._runs.open, *self._claiming})
-        return [*map(self._post.tree.running, shards), *self.hooks.running]
+        return [*map(self._view.tree.running, shards), *self.hooks.running]
 
     def retire(self) -> None:
         self._retired = self.hooks.retired = True
@@ -76,8 +73,8 @@ class Shards:
 
     def refresh(self) -> None:
         """Takes in a new plan, new orders, a new lease or a change of the time."""
-        post, seen = self._post, self._post.seen
-        mine = seen.plan.shards_of(self._site.instance) if seen and not self._retired else []
+        view, seen = self._view, self._view.seen
+        mine = seen.plan.shards_of(self._shared.instance) if seen and not self._retired else []
         generation = seen.plan.generation if seen else ""
         before = set(self.owned)
         for index in sorted(before if generation != self._generation else before.difference(mine)):
@@ -86,21 +83,21 @@ class Shards:
         self._generation = generation
         self.owned.update({index: _Shard(index) for index in mine if index not in self.owned})
         if before != self.owned.keys():
-            post.emit(
+            view.emit(
                 "shards.changed",
                 gained=sorted(self.owned.keys() - before),
                 released=sorted(before - self.owned.keys()),
                 leader=seen.plan.leader if seen and not self._retired else None,
             )
         self._terms = None
-        if seen and seen.config and post.orders and not isinstance(seen.plan.phase, Frozen):
+        if seen and seen.config and view.orders and not isinstance(seen.plan.phase, Frozen):
             self._terms = Terms(
                 config=seen.config,
                 timeline=Timeline(seen.plan.segments),
-                orders=post.orders,
+                orders=view.orders,
                 closing=seen.plan.phase if isinstance(seen.plan.phase, Closing) else None,
                 generation=generation,
-                instance=self._site.instance,
+                instance=self._shared.instance,
                 hooked=self.hooks.wanted,
             )
         self._steer(self._runs.open)
@@ -122,7 +119,7 @@ class Shards:
 
     def _pass(self) -> None:
         dirty, self._dirty, self._passing = self._dirty, {}, False
-        now, turn = self._post.now(), self._site.loop.turns
+        now, turn = self._view.now(), self._shared.loop.turns
         unread: list[_Shard] = []
         records: list[Write] = []
         for index in dirty:
@@ -140,7 +137,7 @@ class Shards:
             self._scope.spawn(self._read(unread))
         self._send(records)
         if self._ready:
-            self._site.slots.want(self._take_slots, self._post.job.name)
+            self._shared.slots.want(self._take_slots, self._view.job.name)
         self._set_timer(now)
 
     def _free(self, index: int) -> _Shard | None:
@@ -152,9 +149,11 @@ class Shards:
     def _decide(self, shard: _Shard, now: int) -> Claim | Record | None:
         """None if there is nothing to write now; whatever ends that will wake the shard."""
         terms, disabled, cursor = self._terms, shard.disabled, shard.cursor
-        if not (terms and cursor and disabled and disabled.loaded and self._site.heartbeat.holds()):
+        if not (
+            terms and cursor and disabled and disabled.loaded and self._shared.heartbeat.holds()
+        ):
             return None
-        if (self._post.job.name, shard.index) in self._site.alive:
+        if (self._view.job.name, shard.index) in self._shared.alive:
             return None
         step = next_step(shard.index, cursor, disabled.value, terms, now, shard.held)
         if isinstance(step, Wait):
@@ -181,7 +180,7 @@ class Shards:
         return self._scope.open and bool(self._ready)
 
     def _claim(self, most: int) -> None:
-        now, turn = self._post.now(), self._site.loop.turns
+        now, turn = self._view.now(), self._shared.loop.turns
         writes: list[Write] = []
         while self._ready and len(writes) < most:
             index, (decided, claim) = self._ready.popitem(last=False)
@@ -194,12 +193,12 @@ class Shards:
         self._set_timer(now)
 
     def _write(self, shard: _Shard, step: Claim | Record) -> Write:
-        assert self._post.seen
+        assert self._view.seen
         self._claiming.add(shard.index)
         return Write(
             shard.index,
             self._generation,
-            self._post.seen.plan.total,
+            self._view.seen.plan.total,
             shard.version,
             step.cursor,
             "create" if isinstance(step, Claim) else "none",
@@ -207,31 +206,31 @@ class Shards:
         )
 
     def _send(self, writes: list[Write]) -> None:
-        if writes and (seen := self._post.seen):
+        if writes and (seen := self._view.seen):
             claims = sum(write.running == "create" for write in writes)
             self._slots += claims
-            self._site.slots.take(claims)
+            self._shared.slots.take(claims)
             before = {write.shard: self.owned[write.shard].cursor for write in writes}
             self._writer.send(writes, seen, partial(self._written, seen, before))
 
     def _written(
         self,
-        seen: Seen,
+        seen: SeenPlan,
         before: dict[int, Cursor | None],
         writes: Sequence[Write],
         verdicts: Sequence[Landed | Refused],
     ) -> None:
-        now, leased = self._post.now(), self._site.heartbeat.holds()
+        now, leased = self._view.now(), self._shared.heartbeat.holds()
         for write, verdict in zip(writes, verdicts, strict=True):
             self._claiming.remove(write.shard)
             claimed = write.running == "create"
             self._slots -= claimed
             if isinstance(verdict, Refused):
-                self._site.slots.give_back(claimed)
+                self._shared.slots.give_back(claimed)
                 if (shard := self._current(write)) and not shard.busy:
                     self._take_in(shard, verdict.cursor, verdict.running)
-            elif claimed and not (leased and self._site.heartbeat.lease):
-                self._site.slots.give_back()
+            elif claimed and not (leased and self._shared.heartbeat.lease):
+                self._shared.slots.give_back()
                 self._runs.release(write, before[write.shard] or write.cursor, seen)
             else:
                 if claimed:
@@ -239,11 +238,11 @@ class Shards:
                 else:
                     self._closed(write.shard, write)
                 for happening in write.happenings:
-                    narration.tell(self._post, seen.plan, write.shard, happening)
+                    narration.tell(self._view, seen.plan, write.shard, happening)
             if write.generation != self._generation:
                 self.wake([write.shard])
         self._steer(write.shard for write in writes)
-        self._site.progress(self._post.job.name)
+        self._shared.progress(self._view.job.name)
 
     def _current(self, write: Write) -> _Shard | None:
         return self.owned.get(write.shard) if write.generation == self._generation else None
@@ -255,17 +254,17 @@ class Shards:
             shard.version = write.version + 1 if write else 0
             self.wake([index])
         elif write is None:
-            self._scope.spawn(self._post.let_go([self._post.tree.running(index)]))
-        self._site.progress(self._post.job.name)
+            self._scope.spawn(self._view.let_go([self._view.tree.running(index)]))
+        self._shared.progress(self._view.job.name)
 
     async def _read(self, shards: list[_Shard]) -> None:
         for shard in shards:
             shard.busy = True
             if shard.disabled is None:
-                request = Exists(self._post.tree.disabled(shard.index), watch=True)
+                request = Exists(self._view.tree.disabled(shard.index), watch=True)
                 on_change = partial(self._disabled_changed, shard.index)
-                shard.disabled = self._post.session.follow(self._scope, request, on_change)
-        found = await read_shards(self._post, [shard.index for shard in shards], self._generation)
+                shard.disabled = self._view.session.follow(self._scope, request, on_change)
+        found = await read_shards(self._view, [shard.index for shard in shards], self._generation)
         for shard, (cursor, running) in zip(shards, found, strict=True):
             shard.busy = False
             if self.owned.get(shard.index) is shard:
@@ -284,19 +283,19 @@ class Shards:
             self._scope.spawn(self._await_turn(shard, running))
 
     async def _await_turn(self, shard: _Shard, running: Node | None) -> None:
-        post = self._post
+        view = self._view
         shard.busy = True
-        if post.owns(running):
+        if view.owns(running):
             # Ours, with no attempt: someone has changed its cursor by hand.
-            await post.let_go([post.tree.running(shard.index)])
+            await view.let_go([view.tree.running(shard.index)])
         elif running:
-            await post.session.disturbed(post.tree.running(shard.index))
+            await view.session.disturbed(view.tree.running(shard.index))
         else:
-            await self._scope.sleep(_BEFORE_REPAIR)
+            await self._scope.sleep(BEFORE_REPAIR)
             if self.owned.get(shard.index) is shard and not self._repairing:
                 # The cursor is missing or overwritten. The flag has the leader survey the tree.
                 self._repairing = True
-                await post.session.transact([Create(post.tree.reshard_flag)])
+                await view.session.transact([Create(view.tree.reshard_flag)])
                 self._repairing = False
         shard.busy = False
         self.wake([shard.index])
@@ -308,12 +307,12 @@ class Shards:
                 self._timer.cancel()
             self._timer_for = until
             if until is not None:
-                self._timer = self._scope.after(self._post.seconds_until(until), self._ring)
+                self._timer = self._scope.after(self._view.seconds_until(until), self._ring)
 
     def _ring(self) -> None:
-        now, self._timer_for = self._post.now(), None
+        now, self._timer_for = self._view.now(), None
         due = [until for until in self._sleeping if until <= now]
         self.wake(sorted(index for until in due for index in self._sleeping.pop(until)))
 
     def _give_back_slots(self) -> None:
-        self._site.slots.give_back(self._slots)
+        self._shared.slots.give_back(self._slots)

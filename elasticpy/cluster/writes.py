@@ -6,8 +6,8 @@ from typing import Literal
 from msgspec import Struct
 
 from elasticpy.cluster.loop import Scope
-from elasticpy.cluster.post import Post, Seen
 from elasticpy.cluster.session import Doubtful
+from elasticpy.cluster.view import JobView, SeenPlan
 from elasticpy.core.cursor import Cursor
 from elasticpy.core.requests import ShardOutcome
 from elasticpy.core.settling import Happening, Settled, Skipped
@@ -48,14 +48,14 @@ Verdicts = Callable[[Sequence[Write], Sequence[Landed | Refused]], None]
 
 
 class Writer:
-    def __init__(self, post: Post, scope: Scope) -> None:
-        self._post = post
+    def __init__(self, view: JobView, scope: Scope) -> None:
+        self._view = view
         self._scope = scope
-        self._instance = post.site.instance.encode()
-        self._path_bytes = 3 * (len(post.tree.root.encode()) + 160)
+        self._instance = view.shared.instance.encode()
+        self._path_bytes = 3 * (len(view.tree.root.encode()) + 160)
         self.in_flight = 0
 
-    def send(self, writes: Sequence[Write], under: Seen | None, done: Verdicts) -> None:
+    def send(self, writes: Sequence[Write], under: SeenPlan | None, done: Verdicts) -> None:
         """`under` is the plan that must still stand, for claims and skips."""
         for batch in self._batches(writes):
             self.in_flight += 1
@@ -75,13 +75,13 @@ class Writer:
         if batch:
             yield batch
 
-    async def _commit(self, batch: list[Write], under: Seen | None, done: Verdicts) -> None:
-        post = self._post
-        ops: list[Op] = [post.check_plan(under)] if under else []
+    async def _commit(self, batch: list[Write], under: SeenPlan | None, done: Verdicts) -> None:
+        view = self._view
+        ops: list[Op] = [view.check_plan(under)] if under else []
         reports: dict[int, Write] = {}
         for write in batch:
             self._add(write, ops, reports)
-        result = await post.session.transact(ops)
+        result = await view.session.transact(ops)
         verdicts: Sequence[Landed | Refused]
         if isinstance(result, Committed):
             verdicts = [Landed(result.zxid)] * len(batch)
@@ -97,7 +97,7 @@ class Writer:
         done(batch, verdicts)
 
     def _add(self, write: Write, ops: list[Op], reports: dict[int, Write]) -> None:
-        paths = self._post.tree
+        paths = self._view.tree
         if write.running == "create":
             ops.append(Create(paths.running(write.shard), self._instance, ephemeral=True))
         ops.append(Set(paths.cursor(write.shard, write.generation), write.data, write.version))
@@ -111,11 +111,11 @@ class Writer:
             ops.append(Create(paths.outcome(key, write.shard), outcome))
 
     async def _examine(self, batch: list[Write], doubtful: bool) -> list[Landed | Refused]:
-        post = self._post
+        view = self._view
         verdicts: list[Landed | Refused] = []
-        found = await read_shards(post, [write.shard for write in batch], batch[0].generation)
+        found = await read_shards(view, [write.shard for write in batch], batch[0].generation)
         for write, (cursor, running) in zip(batch, found, strict=True):
-            if doubtful and cursor and _has_landed(write, cursor, post.owns(running)):
+            if doubtful and cursor and _has_landed(write, cursor, view.owns(running)):
                 verdicts.append(Landed(cursor.mzxid))
             else:
                 verdicts.append(Refused(cursor, running))
@@ -123,15 +123,15 @@ class Writer:
 
 
 async def read_shards(
-    post: Post, shards: Sequence[int], generation: str
+    view: JobView, shards: Sequence[int], generation: str
 ) -> list[tuple[Node | None, Node | None]]:
     """Each shard's cursor and `running`.
 
     The cursor is read first. Whatever changes `running` between the two reads also moves the
     cursor's version, or is the end of a session, so a write based on a torn pair is refused.
     """
-    paths = post.tree
-    nodes = await post.session.get_many(
+    paths = view.tree
+    nodes = await view.session.get_many(
         [
             path
             for shard in shards

@@ -102,7 +102,9 @@ def parse_config(keys: Keys) -> JobConfig:
         )
     cron, every, zone = read.text("cron"), read.duration("every"), read.text("timezone")
     if cron and every:
-        raise ConfigError(f"Both cron and {_title('every')} are set. Keep one, and empty the other.")
+        raise ConfigError(
+            f"Both cron and {_title('every')} are set. Keep one, and empty the other."
+        )
     parse_schedule(cron, every, zone or "UTC")
     catch_up = (read.text("catch_up") or "latest").lower()
     if catch_up not in get_args(CatchUp):

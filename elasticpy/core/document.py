@@ -44,7 +44,7 @@ def read_keys(text: str) -> dict[str, str]:
     return keys
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=2048)
 def read_config(text: str) -> JobConfig:
     return parse_config(read_keys(text))
 

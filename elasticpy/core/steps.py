@@ -59,7 +59,7 @@ def next_step(
     a hook that is slower than the schedule would keep every fire from running.
     """
     if cursor.open:
-        return _recover(shard, cursor, cursor.open, terms, now)
+        return _recover(shard, cursor, cursor.open, disabled, terms, now)
     closing = terms.closing
     fire = terms.timeline.after(cursor.fire)
     if closing and fire is not None and fire > closing.fire:
@@ -77,7 +77,7 @@ def next_step(
     return _catch_up(cursor, fire, terms.timeline.newest(fire, limit), disabled, terms, now)
 
 
-def _recover(shard: int, cursor: Cursor, run: Run, terms: Terms, now: int) -> Step:
+def _recover(shard: int, cursor: Cursor, run: Run, disabled: bool, terms: Terms, now: int) -> Step:
     happening: Happening
     if terms.orders.cancelled_run(shard, run):
         cursor, happening = end_attempt(cursor, Stopped(Cause.OPERATOR), terms.config, now, 0)
@@ -90,6 +90,9 @@ def _recover(shard: int, cursor: Cursor, run: Run, terms: Terms, now: int) -> St
         if cursor.open is None:
             return Record(cursor, happenings)
         run = cursor.open
+    paused = disabled or (terms.config.disabled and not run.request)
+    if run.state == "retry" and paused and not terms.closing:
+        return Wait(None)
     if run.not_before > now:
         return Wait(run.not_before)
     run = replace(

@@ -23,7 +23,7 @@ def parse_zone(name: str) -> tzinfo:
     from zoneinfo import ZoneInfo
 
     # Debian keeps `localtime` among the zones, and it means something else on each machine.
-    if name != "localtime":
+    if name != "localtime" and len(name) < 80:
         try:
             return ZoneInfo(name)
         except (KeyError, ValueError, OSError, ImportError, TypeError):

@@ -30,6 +30,8 @@ class Attempt:
         self.end_stream = False
         self.sentinel: Guard | None = None
         self.timed_out: float | None = None
+        self.loaded: Done = lambda: None
+        """Is called when a runner process has imported the handler."""
         self._leased = leased
         self._on_checkpoint = on_checkpoint
         self._on_end = on_end

@@ -2,7 +2,9 @@
 
 import asyncio
 import threading
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from elasticpy.context import ShardContext
@@ -14,16 +16,33 @@ from elasticpy.execution.listeners import Listener
 
 T = TypeVar("T")
 
+_offloaded: ContextVar[set[Future[Any]]] = ContextVar("offloaded")
+
+
+class _Offload(ThreadPoolExecutor):
+    """Notes what a handler sends to `asyncio.to_thread`, which a cancelled task leaves running."""
+
+    def submit(self, call: Callable[..., T], /, *args: Any, **named: Any) -> Future[T]:
+        future, calls = super().submit(call, *args, **named), _offloaded.get(set())
+        calls.add(future)
+        future.add_done_callback(calls.discard)
+        return future
+
 
 class EventLoop:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
+        self._loop.set_default_executor(_Offload(1024, "elasticpy-offload"))
         self._tasks: set[asyncio.Task[None]] = set()
         threading.Thread(target=self._run, name="elasticpy-async", daemon=True).start()
 
     def start(self, handler: Handler, listeners: Sequence[Listener], attempt: Attempt) -> None:
         async def run() -> None:
-            attempt.finish(await run_cancellable(handler, listeners, attempt))
+            calls: set[Future[Any]] = set()
+            _offloaded.set(calls)
+            ending = await run_cancellable(handler, listeners, attempt)
+            await asyncio.gather(*map(asyncio.wrap_future, calls.copy()), return_exceptions=True)
+            attempt.finish(ending)
 
         def begin() -> None:
             task = self._loop.create_task(run())

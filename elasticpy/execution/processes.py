@@ -72,20 +72,21 @@ class Runners:
         try:
             with attempt.alarm(runner.kill):
                 runner.pipe.send((self._jobs[attempt.facts.job], _main_module(), attempt.facts))
-                runner.receive()
-                began = True
-                # The runner waits for this, so that one which never said so has done nothing.
-                runner.pipe.send(None)
-                ending = self._serve(runner, attempt)
+                ending: Ending | None = runner.receive()
+                if ending is None:
+                    began = True
+                    attempt.loaded()
+                    # The runner waits for this, so that one which died before has done nothing.
+                    runner.pipe.send(None)
+                    ending = self._serve(runner, attempt)
         except (EOFError, OSError):
-            status = runner.end()
+            died = Raised(f"its runner process {describe_exit(runner.end())}")
             if cause := attempt.cause():
                 return Stopped(cause)
-            return (
-                None
-                if reused and not began
-                else Raised(f"its runner process {describe_exit(status)}")
-            )
+            return None if reused and not began else died
+        except BaseException:
+            runner.end()
+            raise
         with self._lock:
             if keep := not (self._closed or attempt.peek() or len(self._idle) >= _MOST_IDLE):
                 self._idle.append(runner)
@@ -101,7 +102,9 @@ class Runners:
                 return ending
             if kind == "log":
                 level, fields = payload
-                getattr(attempt.logger(), level)(fields.pop("event", ""), **fields)
+                with contextlib.suppress(Exception):
+                    event = fields.pop("event", "")
+                    getattr(attempt.logger().bind(**fields), level)(event)
                 continue
             if kind == "save":
                 attempt.save(payload)

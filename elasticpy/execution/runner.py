@@ -96,14 +96,14 @@ def main() -> None:
     try:
         while True:
             reference, main_module, facts = pipe.recv()
-            pipe.send(None)
-            pipe.recv()
             try:
                 handler, listeners = _load(reference, main_module)
             except BaseException as error:
-                ending = ending_of(error)
-            else:
-                ending = call(handler, listeners, ShardContext(facts, link))
+                pipe.send(ending_of(error))
+                continue
+            pipe.send(None)
+            pipe.recv()
+            ending = call(handler, listeners, ShardContext(facts, link))
             sys.stdout.flush()
             link.tell("end", ending)
     except (EOFError, OSError):

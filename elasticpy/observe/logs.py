@@ -12,25 +12,36 @@ import structlog
 from structlog.typing import FilteringBoundLogger
 
 from elasticpy.observe.events import Event
+from elasticpy.observe.stderr import Stderr
 from elasticpy.observe.terminal import describe, render_line
 
 _JSON = msgspec.json.Encoder(enc_hook=repr)
+_STDERR = Stderr(lambda count: logger().warning("log.dropped", lines=count))
 _Fields = MutableMapping[str, Any]
 
 
-def configure(log_format: str | None = None) -> None:
-    """For our own commands, which own the process. None picks by whether stderr is a terminal."""
+def configure(log_format: str | None = None, *, background: bool = False) -> None:
+    """For our own commands, which own the process. None picks by whether stderr is a terminal.
+
+    With `background`, a reader that stalls holds up nobody who logs.
+    """
+    if background:
+        _STDERR.start()
     console = log_format == "console" or (log_format is None and sys.stderr.isatty())
     processors: list[Any] = [_complete, render_line if console else _render_json]
     structlog.configure(
         processors=processors,
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
-        logger_factory=lambda *_: _Stderr(),
+        logger_factory=lambda *_: _STDERR,
         cache_logger_on_first_use=True,
     )
     root = logging.getLogger()
     if not root.handlers:
         root.addHandler(_Bridge())
+
+
+def flush() -> None:
+    _STDERR.flush()
 
 
 def logger() -> FilteringBoundLogger:
@@ -89,16 +100,6 @@ def _plain(value: object) -> object:
     except (TypeError, ValueError, RecursionError):
         return ascii(value)
     return value
-
-
-class _Stderr:
-    def write(self, line: str) -> None:
-        try:
-            sys.stderr.write(line + "\n")
-        except (OSError, ValueError):
-            return  # Jobs go on when whoever read the log has gone.
-
-    debug = info = warning = error = critical = msg = write
 
 
 class _Bridge(logging.Handler):

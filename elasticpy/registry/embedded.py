@@ -51,8 +51,8 @@ class EmbeddedRegistry:
     def name(self) -> str:
         return f"the embedded registry {self._path}"
 
-    def connect(self, listener: Listener) -> "_Session":
-        return _Session(self._path, self._timeout, listener)
+    def connect(self, listener: Listener, *, pings: bool = True) -> "_Session":
+        return _Session(self._path, self._timeout, listener, pings)
 
     def end_session(self, credentials: str, wait: float) -> bool:
         session, inode = map(int, credentials.split(":"))
@@ -66,7 +66,8 @@ class EmbeddedRegistry:
 
 
 class _Session:
-    def __init__(self, path: Path, timeout: float, listener: Listener) -> None:
+    def __init__(self, path: Path, timeout: float, listener: Listener, pings: bool) -> None:
+        self._pings = pings
         self._path = path
         self._timeout = timeout
         self._listener = listener
@@ -157,7 +158,7 @@ class _Session:
             if (now := time.monotonic()) > tidied + _HOUSEKEEPING:
                 tidied = now
                 self._check_file()
-                if now > pinged + self._timeout / 3:
+                if self._pings and now > pinged + self._timeout / 3:
                     pinged = now
                     store.keep_alive(self._id)
                 store.expire_sessions()

@@ -1,7 +1,7 @@
 """What elasticpy needs of a registry: read, watch, transact, and a session."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -47,6 +47,7 @@ class Check(Struct, frozen=True, gc=False):
 
 
 Op = Create | Set | Delete | Check
+T = TypeVar("T", bound=str | Op)
 
 
 class Committed(Struct, frozen=True, gc=False):
@@ -167,8 +168,11 @@ class Registry(Protocol):
     def name(self) -> str:
         """Where it is, for people. It holds no secret."""
 
-    def connect(self, listener: Listener) -> Connection:
-        """Begins a new session, and returns at once."""
+    def connect(self, listener: Listener, *, pings: bool = True) -> Connection:
+        """Begins a new session, and returns at once.
+
+        Without `pings`, only the caller's own Syncs keep it alive, so it ends if the caller hangs.
+        """
 
     def end_session(self, credentials: str, wait: float) -> bool:
         """Ends the session of a process that has died. Returns whether it is gone."""
@@ -192,6 +196,9 @@ def check_size(request: Request) -> None:
         raise ElasticpyError(f"A request of {size // 1024} KB is over the limit of 512 KB.")
 
 
-def chunks(items: Sequence[Any], size: int = 400) -> list[Sequence[Any]]:
-    """Parts that stay within the limit, for paths and for operations with little data."""
+def chunks(items: Sequence[T], size: int = 400) -> list[Sequence[T]]:
+    """Paths or operations in parts of one length, each well within the limit of a request."""
+    sizes = (len(item.encode()) + 16 if isinstance(item, str) else size_of(item) for item in items)
+    # An even length keeps together the pairs that are read side by side.
+    size = max(min(size, MAX_REQUEST_BYTES // 4 // max(sizes, default=1) * 2), 1)
     return [items[start : start + size] for start in range(0, len(items), size)]

@@ -54,8 +54,8 @@ class ZooKeeperRegistry:
     def name(self) -> str:
         return f"ZooKeeper at {self._address.zk}"
 
-    def connect(self, listener: Listener) -> "_Session":
-        return _Session(self._address, listener, None)
+    def connect(self, listener: Listener, *, pings: bool = True) -> "_Session":
+        return _Session(self._address, listener, None, pings)
 
     def end_session(self, credentials: str, wait: float) -> bool:
         session_id, password = credentials.split(":")
@@ -65,7 +65,7 @@ class ZooKeeperRegistry:
             if isinstance(notice, Connected | Expired):
                 answered.set()
 
-        session = _Session(self._address, hear, (int(session_id), bytes.fromhex(password)))
+        session = _Session(self._address, hear, (int(session_id), bytes.fromhex(password)), True)
         reached = answered.wait(wait)
         session.close(wait)
         return reached
@@ -100,7 +100,7 @@ class _Call(Struct):
 
 class _Session:
     def __init__(
-        self, address: Address, listener: Listener, resume: tuple[int, bytes] | None
+        self, address: Address, listener: Listener, resume: tuple[int, bytes] | None, pings: bool
     ) -> None:
         self._address = address
         self._listener = listener
@@ -110,7 +110,7 @@ class _Session:
         self._backlog: deque[_Call] = deque()
         self._in_flight = 0
         self._credentials = ""
-        self._link = Link(address, self, resume)
+        self._link = Link(address, self, resume, pings)
         self._acl = pack_acl(*self._link.acl[0].id)
         self._link.start_async()
 

@@ -64,6 +64,10 @@ class _Connection(ConnectionHandler):  # type: ignore[misc]
             self.client.observer.on_ended()
             self.close()
 
+    def _send_ping(self, connect_timeout: float) -> None:
+        if self.client.pings:
+            super()._send_ping(connect_timeout)
+
     def _expand_client_hosts(self) -> Any:
         if not (hosts := super()._expand_client_hosts()):
             self.client.observer.on_disconnected(OSError("no host name resolves"))
@@ -106,7 +110,7 @@ class Link(KazooClient):  # type: ignore[misc]
     """`prefix` is the chroot, which callers add to paths themselves."""
 
     def __init__(
-        self, address: Address, observer: Observer, resume: tuple[int, bytes] | None
+        self, address: Address, observer: Observer, resume: tuple[int, bytes] | None, pings: bool
     ) -> None:
         hosts, _, chroot = address.zk.partition("/")
         tls = address.tls
@@ -127,6 +131,7 @@ class Link(KazooClient):  # type: ignore[misc]
             check_hostname=True,
         )
         self.observer = observer
+        self.pings = pings
         self.seen = 0
         self.prefix = f"/{chroot}".rstrip("/")
         self.acl = OPEN_ACL_UNSAFE

@@ -384,3 +384,106 @@ def test_an_embedded_worker_leaves_no_thread_signal_handler_or_logging_behind(tm
         assert ran.wait(60)
         assert state() == before
     wait_until(lambda: set(threading.enumerate()) <= threads)
+
+
+def test_an_async_attempt_lasts_until_the_threads_that_it_started_return(cluster):
+    cluster.define("""
+        @app.job("job", timeout="100ms")
+        async def job(ctx):
+            def work():
+                while not opened("go"):
+                    time.sleep(0.02)
+
+            await asyncio.to_thread(work)
+    """)
+    worker = triggered(cluster)
+    worker.wait_for("run.stuck")
+    assert cluster.client.get(cluster.tree("job").running(0))
+    cluster.open("go")
+    worker.wait_for("run.failed")
+
+
+def test_a_runners_start_is_not_timed_and_no_log_line_can_fail_its_attempt(cluster):
+    cluster.define("""
+        import sys
+        if sys.argv[0] == "-c":
+            time.sleep(2.5)
+
+        @app.job("job", timeout=2, isolation="process")
+        def job(ctx):
+            ctx.log.bind(method_name="card").info("paid", odd={(1, 2): object()})
+    """)
+    worker = triggered(cluster)
+    worker.wait_for("run.succeeded")
+    assert worker.events("paid", method_name="card")
+
+
+def test_a_child_that_a_handler_forks_can_be_terminated(cluster):
+    cluster.define("""
+        import multiprocessing
+
+        def child():
+            (HERE / "gate-forked").touch()
+            time.sleep(600)
+
+        @app.job("job")
+        def job(ctx):
+            process = multiprocessing.get_context("fork").Process(target=child)
+            process.start()
+            while not opened("forked"):
+                time.sleep(0.02)
+            process.terminate()
+            process.join()
+    """)
+    triggered(cluster).wait_for("run.succeeded")
+
+
+def test_fires_go_on_when_nobody_reads_the_log(cluster):
+    cluster.define("""
+        @app.job("job", every="50ms")
+        def job(ctx):
+            ctx.log.info("x" * 50_000)
+            note(ctx)
+    """)
+    argv = [sys.executable, "-m", "elasticpy", "worker", "--app", "jobs1", "--zk", "embedded"]
+    with subprocess.Popen(argv, cwd=cluster.folder, stderr=subprocess.PIPE) as process:
+        try:
+            cluster.wait_notes(20)
+            process.terminate()
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
+
+
+def test_a_worker_whose_loop_hangs_loses_its_shards(cluster):
+    cluster.define("""
+        @app.strategy("HANGS")
+        def hangs(job, total, instances, previous):
+            if len(instances) > 1:
+                time.sleep(600)
+            return {instances[0]: range(total)}
+
+        app.job("job", every="200ms", strategy="HANGS")(note)
+    """)
+    cluster.wait_shared("job", cluster.start(session_timeout=3))
+    cluster.wait_notes(1, instance=cluster.start().instance)
+
+
+def test_a_pause_holds_retries_until_the_resume(cluster):
+    cluster.define("""
+        @app.job("job", every="200ms", retries=1000, retry_backoff=0)
+        def job(ctx):
+            if not opened("go"):
+                ctx.sleep(0.02)
+                raise Retry
+    """)
+    worker = cluster.start()
+    worker.wait_for("run.failed")
+    cluster.cli("pause", "job")
+    wait_until(lambda: cluster.plan("job").segments[-1].every is None)
+    held = wait_until(lambda: (run := cluster.cursor("job", 0).open).state == "retry" and run)
+    cluster.open("go")
+    cluster.cli("status", "job")
+    assert cluster.cursor("job", 0).open == held
+    cluster.cli("resume", "job")
+    worker.wait_for("run.succeeded", attempt=held.attempt + 1)

@@ -351,3 +351,27 @@ def test_s18_under_all_a_pause_stops_the_backlog(cluster):
     worker.wait_for("run.skipped", reason="the job is paused")
     assert cluster.cursor("job", 0).fire / 1000 >= then + 5 * 3600 - 1
     assert cluster.notes()[-1]["fire"] < then + 3600
+
+
+def test_a_handler_that_will_not_stop_keeps_no_other_job_from_coming_back(cluster):
+    cluster.define(
+        TICKS + '\n    app.job("stuck", every=1)(lambda c: (note(c, "stuck"), time.sleep(600)))'
+    )
+    cluster.start(session_timeout=3)
+    cluster.wait_notes(1, "stuck")
+    generation = cluster.plan("job").generation
+    cluster.client.delete_tree(f"/{cluster.namespace}")
+    wait_until(lambda: (plan := cluster.plan("job")) and plan.generation not in ("", generation))
+    seen = len(cluster.notes())
+    cluster.wait_notes(seen + 8)
+    assert len(cluster.notes("stuck")) == 1
+
+
+def test_the_longest_names_stay_within_the_limit_of_a_request(zookeeper, tmp_path):
+    name = "订" * 200
+    with Cluster(tmp_path, zookeeper.hosts, "单" * 200) as cluster:
+        cluster.define(f'app.job("{name}", every=1, shards=500)(note)')
+        worker = cluster.start()
+        wait_until(lambda: len({note["shard"] for note in cluster.notes()}) == 500)
+        wait_until(lambda: cluster.client.get(cluster.tree(name).mirror(499)))
+        assert not worker.events("job.error")

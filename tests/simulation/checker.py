@@ -34,7 +34,7 @@ def check(history):
                 getattr(era, "on_" + entry["kind"].replace(" ", "_"), lambda _: None)(entry)
         if number == finish["era"]:
             era.no_silent_loss(finish)
-            era.nobody_waited(finish)
+            era.nobody_waited()
             era.healed(finish)
 
 
@@ -225,33 +225,29 @@ class _Era:
                 if any((key, shard) not in self.outcomes for shard in shards):
                     raise Violation(2, f"request {key} has no outcome on some shard", at)
 
-    def nobody_waited(self, finish):
+    def nobody_waited(self):
         """An idle shard whose own worker is well starts on time, whatever befalls the others."""
         if self.setup["hooked"] or self.setup["concurrency"] < 5:
             return
-        recovery = self.setup["session_timeout"] + 4
-        for fire in self._owed(finish):
-            due = _seconds(fire)
-            plans = [plan for at, plan in self.plans if at <= due - 5][-1:]
-            plans += [plan for at, plan in self.plans if due - 5 < at < due + 5]
-            if any(plan.get("phase") or not plan.get("total") for plan in plans):
+        for (fire, shard), claimed in self.claimed_at.items():
+            due = _seconds(fire) if isinstance(fire, int) else None
+            if due is None or not (who := self._undisturbed_owner(shard, due - 5, claimed)):
                 continue
-            for shard in range(self._total_of(fire)):
-                owners = {_owner(plan, shard) for plan in plans}
-                who = owners.pop()
-                if owners or not who or (fire, shard) not in self.claimed_at:
-                    continue
-                if any(
-                    f["who"] in (who, None) and f["at"] - 5 < due < f["until"] + recovery
-                    for f in self.faults
-                ):
-                    continue
-                start = due - self.skews[who]
-                claimed = self.claimed_at[fire, shard]
-                free = max([at for at in self.busy[shard] if at < claimed] + [start])
-                retrying = self.setup["retries"] and free > start - 3
-                if claimed > free + _PROMPTLY and not retrying:
-                    raise Violation(5, f"shard {shard} waited {claimed - free:.2f} s on {who}", due)
+            free = max([at for at in self.busy[shard] if at < claimed] + [due - self.skews[who]])
+            if claimed > free + _PROMPTLY:
+                raise Violation(5, f"shard {shard} waited {claimed - free:.2f} s on {who}", claimed)
+
+    def _undisturbed_owner(self, shard, since, until):
+        """Who had the shard all that time, with no fault of its own and no change of total."""
+        plans = [plan for at, plan in self.plans if at <= since][-1:]
+        plans += [plan for at, plan in self.plans if since < at <= until]
+        if any(plan.get("phase") or not plan.get("total") for plan in plans):
+            return None
+        who, *others = {_owner(plan, shard) for plan in plans}
+        recovery = self.setup["session_timeout"] + 4
+        faults = (fault for fault in self.faults if fault["who"] in (who, None))
+        harmed = any(f["at"] < until and since < f["until"] + recovery for f in faults)
+        return None if others or harmed else who
 
     def healed(self, finish):
         nodes, at, plan = finish["nodes"], finish["at"], self.plans[-1][1] if self.plans else {}

@@ -27,7 +27,7 @@ class SimulatedRegistry:
         self.running = lambda: True
         self.connection = None
 
-    def connect(self, listener):
+    def connect(self, listener, *, pings=True):
         self.connection = _Connection(self, listener)
         return self.connection
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from elasticpy.cluster import lease, mirrors, post, shards, writes
+from elasticpy.cluster import lease, mirrors, shards, view, writes
 from elasticpy.registry import tree
 from elasticpy.registry.port import ANY_VERSION, Check, Create, Delete, Set
 from tests.simulation.checker import Violation, check
@@ -48,7 +48,7 @@ def without_the_claims_version_check(patch):
 
 
 def without_the_plan_check(patch):
-    patch.setattr(post.Post, "check_plan", lambda self, seen: Check(self.tree.plan))
+    patch.setattr(view.JobView, "check_plan", lambda self, seen: Check(self.tree.plan))
 
 
 def without_the_lease(patch):
@@ -66,7 +66,7 @@ def without_the_generation(patch):
     async def recreations(self, plan, start):
         ops = []
         for op in await creations(self, plan, start):
-            if isinstance(op, Create) and await self._post.session.get(op.path):
+            if isinstance(op, Create) and await self._view.session.get(op.path):
                 ops.append(Delete(op.path))
             ops.append(op)
         return ops

@@ -1,12 +1,14 @@
 """One job on one session: what its parts share, and how they speak."""
 
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from elasticpy.app import Job
-from elasticpy.cluster.site import Site
+from elasticpy.cluster.shared import Shared
 from elasticpy.core.config import SKEW_TOLERANCE, JobConfig
 from elasticpy.core.cursor import Cursor
 from elasticpy.core.plan import Plan
@@ -16,12 +18,16 @@ from elasticpy.observe.events import Event, Level
 from elasticpy.registry import tree
 from elasticpy.registry.port import Check, Delete, Node, Set
 
+# A part that is missing may be the start of the job's removal. This is long enough for that to
+# reach our instance node, so that we do not put back what an operator is deleting.
+BEFORE_REPAIR = 2.0
+
 
 class Damaged(ElasticpyError):
     """A part of the job's tree is missing. Joining again puts it back."""
 
 
-class Seen(Struct, frozen=True):
+class SeenPlan(Struct, frozen=True):
     """A plan, with the version of its node."""
 
     plan: Plan
@@ -31,19 +37,24 @@ class Seen(Struct, frozen=True):
     """None until the job has had a valid one."""
 
 
-class Post:
-    def __init__(self, site: Site, job: Job) -> None:
-        self.site = site
-        self.session = site.session
+class JobView:
+    def __init__(self, shared: Shared, job: Job) -> None:
+        self.shared = shared
+        self.session = shared.session
         self.job = job
-        self.tree = tree.JobTree(site.namespace, job.name)
+        self.tree = tree.JobTree(shared.namespace, job.name)
         self.birth = 0
-        self.seen: Seen | None = None
+        self.seen: SeenPlan | None = None
         self.orders: Orders | None = None
 
     def emit(self, name: str, level: Level = "info", **fields: Any) -> None:
-        fields = {"job": self.job.name, "instance": self.site.instance, **fields}
-        self.site.events.publish(Event(name, level, fields))
+        fields = {"job": self.job.name, "instance": self.shared.instance, **fields}
+        self.shared.events.publish(Event(name, level, fields))
+
+    def report(self, error: Exception, remedy: str) -> None:
+        ours = isinstance(error, ElasticpyError)
+        trace = None if ours else "".join(traceback.format_exception(error))
+        self.emit("job.error", "error", message=f"{remedy}: {error}", exception=trace)
 
     def now(self) -> int:
         return int(self._exactly_now())
@@ -53,7 +64,7 @@ class Post:
 
     def _exactly_now(self) -> float:
         config = self.seen.config if self.seen else None
-        return self.site.time.now(config.skew_tolerance if config else SKEW_TOLERANCE)
+        return self.shared.time.now(config.skew_tolerance if config else SKEW_TOLERANCE)
 
     async def let_go(self, paths: Sequence[str]) -> None:
         """Deletes those of these ephemeral nodes that are this session's.
@@ -65,16 +76,17 @@ class Post:
                 await self.session.transact([Set(path, node.data, node.version)])
                 await self.session.transact([Delete(path, node.version + 1)])
 
-    def check_plan(self, seen: Seen) -> Check:
+    def check_plan(self, seen: SeenPlan) -> Check:
         return Check(self.tree.plan, seen.version)
 
     def owns(self, node: Node | None) -> bool:
         return node is not None and node.owner == self.session.id
 
     async def read_cursors(self, plan: Plan) -> tuple[list[Cursor | None], list[Node | None]]:
+        """How far each shard has come. Checkpoints and the nodes' data are left out."""
         paths = [self.tree.cursor(shard, plan.generation) for shard in range(plan.total)]
-        nodes = await self.session.get_many(paths)
-        return [tree.cursor_or_none(node) for node in nodes], nodes
+        found = await self.session.scan(paths, _progress)
+        return [cursor for cursor, _ in found], [node for _, node in found]
 
     async def read_orders(self, names: list[str] | None) -> Orders:
         """An order never changes, so only the new ones are read."""
@@ -85,3 +97,10 @@ class Post:
         nodes = await self.session.get_many(new)
         kept = [known[name] for name in names or () if name in known]
         return tree.gather_orders([*kept, *map(tree.decode_order, nodes)])
+
+
+def _progress(node: Node | None) -> tuple[Cursor | None, Node | None]:
+    if cursor := tree.cursor_or_none(node):
+        run = cursor.open and replace(cursor.open, checkpoint=None, parameter=None)
+        cursor = Cursor(cursor.fire, cursor.request, run, cursor.last_success)
+    return cursor, node and replace(node, data=b"")

@@ -26,7 +26,7 @@ class Executor(Protocol):
 
 
 @dataclass(frozen=True)
-class Site:
+class Shared:
     """All but `session`, `heartbeat` and `time` outlast a session."""
 
     loop: Loop
