@@ -71,7 +71,9 @@ def tell(
     else:
         name, level = _SUSPENSIONS[happening.state]
         fields["reason"] = run.reason
-    if witnessed:
+    if witnessed is None:
+        fields["ran_on"], fields["started"] = run.instance, iso(run.started, plan.zone)
+    else:
         fields["duration"] = max(witnessed.ended - witnessed.started, 0) / 1000
         fields["started"] = iso(witnessed.started, plan.zone)
         if not run.request and not run.opened:

@@ -16,8 +16,9 @@ class Event(Struct, frozen=True):
     `total`, `shard_parameter`, `fire_time`, `run_id`, `attempt` and `reason`. They are
     `run.succeeded`, `run.failed` (with `retry_in` while the run stays open), `run.lost`,
     `run.skipped`, `run.handed_over` and `run.interrupted` (the run gets a new attempt).
-    One that ran here adds `started`, `lateness`, `duration` and `token`, and `exception` if
-    it raised. A request's adds `request`. A long stretch of skips is one event, with `until`.
+    One that ran here adds `started`, `lateness`, `duration` and `token`, and `exception` if it
+    raised. One whose worker died adds `ran_on` and `started`. A request's adds `request`. A long
+    stretch of skips is one event, with `until`.
     """
 
     name: str

@@ -222,7 +222,7 @@ def test_s15_a_busy_peer_takes_over_from_a_killed_worker(cluster, failover):
     name = "run.succeeded" if failover else "run.lost"
     (event,) = wait_until(lambda: peer.events(name, job="job"), name, timeout=35)
     assert event["attempt"] == (2 if failover else 1)
-    assert failover or first.instance in event["reason"]
+    assert peer.events("run.interrupted" if failover else "run.lost", ran_on=first.instance)
     assert len(cluster.notes("began")) == event["attempt"]
 
 

@@ -49,7 +49,7 @@ class Record(Struct, frozen=True, kw_only=True, gc=False):
             id=record_id,
             shard=event.fields["shard"],
             total=event.fields["total"],
-            instance=_storable(field("instance"), 255) or "",
+            instance=_storable(field("ran_on") or field("instance"), 255) or "",
             outcome=OUTCOME_OF_EVENT[event.name],
             fire_time=_instant(event.fields["fire_time"]) or 0,
             run_id=field("run_id") or "",
