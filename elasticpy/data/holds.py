@@ -61,6 +61,7 @@ class Keeper:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._state = threading.Lock()
+        self._tending = threading.Lock()
         self._holds: set[Hold] = set()
         self._renewing = False
         self._closed = threading.Event()
@@ -109,7 +110,9 @@ class Keeper:
         with suppress(ElasticpyError):
             for hold in holds:
                 self.store.release(hold.names, hold.owner)
-        self.store.close()
+        # A renewal that is under way would break on the closed store, or open it again.
+        with self._tending:
+            self.store.close()
 
     def _keep(self, hold: Hold, ttl: float) -> None:
         with self._state:
@@ -130,10 +133,8 @@ class Keeper:
                     self._renewing = False
                     return
             for hold in holds:
-                with suppress(ElasticpyError):
+                with self._tending, suppress(ElasticpyError):
                     self._tend(hold)
-        # A call that was under way at `close` may have connected again.
-        self.store.close()
 
     def _tend(self, hold: Hold) -> None:
         with self._state:

@@ -30,7 +30,8 @@ class RegistryStore:
 
     def take(self, names: Sequence[str], owner: str, partial: bool) -> tuple[list[str], str | None]:
         taken: list[str] = []
-        for part in chunks(names, self._per_transaction):
+        for start in range(0, len(names), self._per_transaction):
+            part = names[start : start + self._per_transaction]
             while part:
                 # Tying later parts to the marker keeps the whole hold in one session.
                 marker = self._marker(owner)
