@@ -10,7 +10,10 @@ _COLOURS = {
 
 
 def table(results):
-    yield "| shards | contender | p50 | p99 | p50, p99 to the floor | missed | CPU a run | its server's | transactions a run |"
+    yield (
+        "| shards | contender | p50 | p99 | p50, p99 to the floor | missed "
+        "| CPU a run | its server's | transactions a run |"
+    )
     yield "| --- " * 9 + "|"
     for (shards, name), found in results.items():
         floor = results.get((shards, "floor"), found)

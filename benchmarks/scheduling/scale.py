@@ -59,8 +59,8 @@ def many_shards(server):
             _, planned, mirrored = _join(rig, workers)
             yield (
                 f"{shards:,} shards, a fire every 10 s",
-                f"{runs}; {_megabytes(workers):.0f} MB; a join's plan after {planned * 1000:.0f} ms, "
-                f"its mirrors after {mirrored * 1000:.0f} ms",
+                f"{runs}; {_megabytes(workers):.0f} MB; "
+                f"a join's plan after {planned * 1000:.0f} ms, its mirrors after {mirrored * 1000:.0f} ms",
             )
 
 
@@ -82,8 +82,8 @@ def many_jobs(server):
             threads = max(psutil.Process(worker.pid).num_threads() for worker in workers)
             yield (
                 f"{jobs:,} new jobs on each worker, a fire every 10 s",
-                f"the last shard has its final owner {ready - launched:.1f} s after launch; {runs}; "
-                f"{_megabytes(workers):.0f} MB; {threads} threads",
+                f"the last shard has its final owner {ready - launched:.1f} s after launch; "
+                f"{runs}; {_megabytes(workers):.0f} MB; {threads} threads",
             )
 
 
@@ -130,8 +130,8 @@ def join(server):
             before = rig.cluster.wait_shared("job0", *workers)
         yield (
             "a fourth worker joins 300 shards",
-            f"{', '.join(map(str, moved))} move; the plan after {_spread(plans)}; the others' median "
-            f"lateness is {median(around) * 1000:.0f} ms at the next fire, and "
+            f"{', '.join(map(str, moved))} move; the plan after {_spread(plans)}; "
+            f"the others' median lateness is {median(around) * 1000:.0f} ms at the next fire, and "
             f"{median(apart) * 1000:.0f} ms two fires on",
         )
 

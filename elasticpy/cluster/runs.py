@@ -8,16 +8,17 @@ from msgspec.structs import replace
 from elasticpy.cluster import narration
 from elasticpy.cluster.loop import Scope, Timer
 from elasticpy.cluster.view import JobView, SeenPlan
-from elasticpy.cluster.writes import MAX_BATCH, Landed, Refused, Write, Writer
+from elasticpy.cluster.writes import Landed, Refused, Write, Writer
 from elasticpy.core.attempt import Cause, Ending, Facts, Fence, Returned, Stopped
 from elasticpy.core.config import parse_shard_parameters
 from elasticpy.core.cursor import Cursor
 from elasticpy.core.settling import end_attempt
 from elasticpy.execution.attempts import Attempt, Done
 
-# How long a settle waits for others of its job, to share a transaction and leave the registry
-# and the interpreter to the claims.
+# How long a settle waits for its job's other attempts, to share a transaction.
 _LINGER = 0.01
+# How long it leaves the registry and the interpreter to a fire's remaining claims.
+_LINGER_FOR_CLAIMS = 0.2
 # A new runner has this long to import the app, and the job's timeout counts from then.
 _RUNNER_LOADS_IN = 120
 
@@ -217,8 +218,14 @@ class Runs:
 
     def _queue(self, held: _Open) -> None:
         self._finished.append(held)
-        if len(self._finished) < MAX_BATCH and (self._running or self._more_coming()):
-            self._linger = self._linger or self._scope.after(_LINGER, self._flush)
+        if self._more_coming():
+            self._linger = self._linger or self._scope.after(_LINGER_FOR_CLAIMS, self._flush)
+        elif self._running:
+            soon = self._scope.loop.clock.monotonic() + _LINGER
+            if not self._linger or self._linger.when > soon:
+                if self._linger:
+                    self._linger.cancel()
+                self._linger = self._scope.after(_LINGER, self._flush)
         elif not self._flushing:
             self._flushing = True
             self._scope.later(self._flush)

@@ -39,7 +39,9 @@ class Shards:
         self._scope = scope
         self._writer = Writer(view, scope)
         self.hooks = Hooks(view, scope)
-        self._runs = Runs(view, scope, self._writer, self._closed, lambda: bool(self._ready))
+        self._runs = Runs(
+            view, scope, self._writer, self._closed, lambda: bool(self._ready or self._slots)
+        )
         self.owned: dict[int, _Shard] = {}
         self._generation = ""
         self._terms: Terms | None = None

@@ -106,7 +106,7 @@ class Transact(Struct, frozen=True):
 class Sync(Struct, frozen=True):
     """Gives None: the session was alive after this was sent, and later reads are up to date.
 
-    It is the one request that may overtake others.
+    It may overtake any other request.
     """
 
 
@@ -147,7 +147,8 @@ Listener = Callable[[Notice], None]
 class Connection(Protocol):
     """One session, which reconnects by itself. Replies and notices come on any thread.
 
-    Requests take effect and are answered in order, but a watched read may be answered late.
+    Transactions keep their order, and so do reads. A read sees every transaction that was
+    submitted before it, and may see later ones.
     """
 
     def submit(self, request: Request, reply: Reply) -> None:

@@ -13,26 +13,20 @@ from msgspec import Struct
 from elasticpy.errors import AccessDenied, ConfigError, ElasticpyError, RegistryUnavailable
 from elasticpy.registry.address import Address, Tls
 from elasticpy.registry.port import (
-    Changed,
-    Children,
-    ChildrenMany,
     Connected,
     Disconnected,
-    Exists,
     Expired,
-    Get,
-    GetMany,
     Listener,
     Notice,
     Reply,
     Request,
     Sync,
     Transact,
-    Watchable,
     check_size,
 )
 from elasticpy.registry.zookeeper_link import Link
-from elasticpy.registry.zookeeper_wire import Multi, MultiRead, Refusal, node_from, pack_acl
+from elasticpy.registry.zookeeper_reads import Reads
+from elasticpy.registry.zookeeper_wire import Multi, Refusal, pack_acl
 
 # kazoo blocks its caller once about 278 requests wait to be sent.
 _WINDOW = 128
@@ -71,17 +65,6 @@ class ZooKeeperRegistry:
         return reached
 
 
-class _Watcher(Struct, frozen=True):
-    """Equal for equal requests, so that kazoo keeps one however often a node is read."""
-
-    listener: Listener
-    request: Watchable
-
-    def __call__(self, event: Any) -> None:
-        if event.path is not None:
-            self.listener(Changed(self.request))
-
-
 class _Call(Struct):
     """Stands in for kazoo's AsyncResult."""
 
@@ -112,6 +95,7 @@ class _Session:
         self._credentials = ""
         self._link = Link(address, self, resume, pings)
         self._acl = pack_acl(*self._link.acl[0].id)
+        self._reads = Reads(self._link, self._send, listener)
         self._link.start_async()
 
     def submit(self, request: Request, reply: Reply) -> None:
@@ -119,13 +103,9 @@ class _Session:
             check_size(request)
         except ElasticpyError as error:
             return reply(error)
-        prefix = self._link.prefix
         if isinstance(request, Transact):
-            multi = Multi(request.ops, prefix, self._acl)
+            multi = Multi(request.ops, self._link.prefix, self._acl)
             self._send(multi, lambda answer: reply(self._outcome(answer)))
-        elif isinstance(request, GetMany | ChildrenMany):
-            children = isinstance(request, ChildrenMany)
-            self._send(MultiRead(request.paths, prefix, children=children), reply)
         elif isinstance(request, Sync):
             # The heartbeat goes first: a long backlog must not cost the lease.
             self._send(
@@ -134,7 +114,7 @@ class _Session:
                 urgent=True,
             )
         else:
-            self._read(request, reply)
+            self._reads.read(request, reply)
 
     def reconnect(self) -> None:
         if self._connected:
@@ -207,36 +187,6 @@ class _Session:
         result = answer[0] if isinstance(answer, list) else answer
         return self.explain(result) if isinstance(result, Refusal) else result
 
-    def _read(self, request: Watchable, reply: Reply) -> None:
-        path = self._link.prefix + request.path
-        watcher = _Watcher(self._listener, request) if request.watch else None
-
-        def on_stat(stat: Any) -> None:
-            if isinstance(stat, Exception):
-                reply(stat)
-            elif isinstance(request, Exists):
-                reply(stat is not None)
-            elif stat is None:
-                reply(None)
-            else:
-                self._read(request, reply)
-
-        def on_answer(answer: Any) -> None:
-            if answer is None and watcher:
-                # A read of a missing node leaves no watch; only `exists` does.
-                self._send(serialization.Exists(path, watcher), on_stat)
-            elif answer is None or isinstance(answer, Exception):
-                reply(answer)
-            else:
-                reply(node_from(*answer) if isinstance(request, Get) else sorted(answer))
-
-        if isinstance(request, Exists):
-            self._send(serialization.Exists(path, watcher), on_stat)
-        elif isinstance(request, Children):
-            self._send(serialization.GetChildren(path, watcher), on_answer)
-        else:
-            self._send(serialization.GetData(path, watcher), on_answer)
-
     def _send(self, message: Any, done: Callable[[Any], None], *, urgent: bool = False) -> None:
         call = _Call(self, message, done)
         with self._lock:
@@ -254,6 +204,7 @@ class _Session:
     def _fail_backlog(self) -> None:
         with self._lock:
             calls, self._backlog = self._backlog, deque()
+        self._reads.fail(RegistryUnavailable("the connection was lost"))
         for call in calls:
             call.done(RegistryUnavailable("the connection was lost"))
 

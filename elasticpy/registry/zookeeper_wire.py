@@ -1,11 +1,11 @@
-"""ZooKeeper's two batch requests, in the shape that kazoo's connection sends.
+"""ZooKeeper's batch requests, in the shape that kazoo's connection sends.
 
-kazoo 2.11 has no multi-read (ZooKeeper 3.6), and its transactions cost several times what
-packing them here does.
+kazoo 2.11 has neither the multi-read of ZooKeeper 3.6 nor a way to set many watches, and its
+transactions cost several times what packing them here does.
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from elasticpy.registry.port import Check, Committed, Conflict, Create, Delete, Node, Op
@@ -77,10 +77,11 @@ class Multi:
 class MultiRead:
     type = 22
 
-    def __init__(self, paths: Sequence[str], chroot: str, *, children: bool) -> None:
-        kind = _CHILDREN if children else _GET
+    def __init__(self, reads: Iterable[tuple[str, bool]], chroot: str) -> None:
+        """Each path, with whether it is its children that are wanted."""
         parts: list[bytes] = []
-        for path in paths:
+        for path, children in reads:
+            kind = _CHILDREN if children else _GET
             encoded = (chroot + path).encode()
             parts += (_HEADER_AND_LENGTH.pack(kind, False, -1, len(encoded)), encoded, b"\0")
         self._packed = b"".join(parts) + _END
@@ -109,6 +110,27 @@ class MultiRead:
                     names.append(reply[start:offset].decode())
                 found.append(sorted(names))
         return found
+
+
+class SetWatches:
+    """Watches many nodes. One that has changed since `zxid` fires at once."""
+
+    type = 101
+
+    def __init__(
+        self, zxid: int, data: Sequence[str], missing: Sequence[str], children: Sequence[str]
+    ) -> None:
+        parts = [struct.pack("!q", zxid)]
+        for paths in (data, missing, children):
+            parts.append(_INT.pack(len(paths)))
+            parts += (_INT.pack(len(encoded)) + encoded for encoded in map(str.encode, paths))
+        self._packed = b"".join(parts)
+
+    def serialize(self) -> bytes:
+        return self._packed
+
+    def deserialize(self, reply: bytes, offset: int) -> None:
+        return None
 
 
 def node_from(data: bytes | None, stat: Sequence[int]) -> Node:

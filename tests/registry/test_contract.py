@@ -1,5 +1,7 @@
 """One contract for ZooKeeper, the embedded file and the simulated registry."""
 
+from functools import partial
+
 import pytest
 
 from elasticpy.errors import ElasticpyError, RegistryUnavailable
@@ -203,14 +205,31 @@ def test_a_watch_on_children_ignores_their_data_and_a_failed_transaction(one, ot
     assert one.changes() == []
 
 
-def test_a_thousand_requests_at_once_are_answered_in_order(one):
+def test_a_crowd_of_watches_misses_no_change(one, other):
+    one.do(*(Create(f"/n{number}") for number in range(0, 300, 2)))
+    kinds = Get, Exists, Children
+    watched = [kinds[number % 3](f"/n{number}", watch=True) for number in range(300)]
+    answers = {}
+    for request in watched:
+        one.connection.submit(request, partial(answers.__setitem__, request))
+    one.wait(lambda: len(answers) == 300)
+    assert one.changes() == []
+    assert answers == {request: one.ask(type(request)(request.path)) for request in watched}
+    other.do(*(Create(f"/n{n}") if n % 2 else Delete(f"/n{n}") for n in range(300)))
+    assert sorted(one.changes(), key=watched.index) == watched
+
+
+def test_a_thousand_requests_at_once_keep_their_order(one):
     one.do(Create("/a"))
-    replies = []
+    written, read = [], []
     for version in range(500):
-        one.connection.submit(Transact([Set("/a", b"", version)]), replies.append)
-        one.connection.submit(Get("/a"), replies.append)
-    one.wait(lambda: len(replies) == 1000)
-    assert [node.version for node in replies[1::2]] == [*range(1, 501)]
+        one.connection.submit(Transact([Set("/a", b"", version)]), written.append)
+        one.connection.submit(GetMany(["/no", "/a"]), read.append)
+    one.wait(lambda: len(written) == len(read) == 500)
+    assert all(isinstance(result, Committed) for result in written)
+    versions = [node.version for _, node in read]
+    assert versions == sorted(versions)
+    assert all(version > index for index, version in enumerate(versions))
 
 
 def test_a_request_over_512_kb_is_refused_and_the_session_goes_on(one):

@@ -6,6 +6,7 @@ from elasticpy.registry.port import (
     Connected,
     Disconnected,
     Expired,
+    Sync,
     Transact,
     check_size,
 )
@@ -47,7 +48,7 @@ class _Link:
         self.world = self.registry.world
         self.replies = {}
         self.broken = False
-        self._sent = self._up_until = self._down_until = 0
+        self._sent = self._up_until = self._read_until = self._down_until = 0
 
     def send(self, request, reply):
         registry = self.registry
@@ -58,8 +59,11 @@ class _Link:
             trap, registry.trap = registry.trap, None
         if trap:
             self.world.record("fault", what=trap, who=registry.who, until=self.world.now + 1)
-        self._up_until = max(self._up_until, self.world.now + registry.delay())
-        self.world.at(self._up_until, self._arrive, self._sent, request, trap)
+        arrival = self._up_until = max(self._up_until, self.world.now + registry.delay())
+        if not isinstance(request, Transact | Sync):
+            # The port lets a read fall behind later transactions.
+            arrival = self._read_until = max(self._read_until, arrival + registry.delay())
+        self.world.at(arrival, self._arrive, self._sent, request, trap)
 
     def notify(self, request):
         self._down(self.connection.tell, Changed(request))
