@@ -60,7 +60,8 @@ def many_shards(server):
             yield (
                 f"{shards:,} shards, a fire every 10 s",
                 f"{runs}; {_megabytes(workers):.0f} MB; "
-                f"a join's plan after {planned * 1000:.0f} ms, its mirrors after {mirrored * 1000:.0f} ms",
+                f"a join's plan after {planned * 1000:.0f} ms, "
+                f"its mirrors after {mirrored * 1000:.0f} ms",
             )
 
 

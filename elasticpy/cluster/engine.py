@@ -7,9 +7,10 @@ from functools import partial
 from random import Random
 
 from elasticpy.app import App, Job
+from elasticpy.cluster.draining import Drain
 from elasticpy.cluster.joining import Identity, Memory
 from elasticpy.cluster.lease import Heartbeat, Lease
-from elasticpy.cluster.loop import Loop, Scope, Timer
+from elasticpy.cluster.loop import Loop, Scope
 from elasticpy.cluster.member import Fate, Member
 from elasticpy.cluster.session import Session
 from elasticpy.cluster.shared import Executor, Shared
@@ -24,8 +25,6 @@ from elasticpy.registry.port import Connected, Create, Disconnected, Expired, Ge
 
 _REJOIN_AFTER = 3.0
 _COMPLAIN_EVERY = 10.0
-# Once no handler runs, this is all that a registry which does not answer can add to an exit.
-_LAST_WRITES = 3.0
 # A job that stopped this shortly before its namespace went was not shut down, but wiped.
 _WIPE_TAKES = 30.0
 
@@ -59,7 +58,7 @@ class Engine:
         self.instance = ""
         self.alive: dict[tuple[str, int], Attempt] = {}
         self.members: dict[str, Member] = {}
-        self.draining = False
+        self._drain: Drain | None = None
         self._slots = Slots(loop, setup.concurrency, setup.events)
         self._memories = {job.name: Memory() for job in setup.jobs}
         self._refused: dict[str, ElasticpyError] = {}
@@ -68,26 +67,22 @@ class Engine:
         self._timeout = 0.0
         self._had_lease = False
         self._failure: ElasticpyError | None = None
-        self._last_call: Timer | None = None
         self._reported = False
-        self._checking = False
         self._open_session()
 
     @property
     def leased(self) -> bool:
         return self._heartbeat.holds()
 
+    @property
+    def draining(self) -> bool:
+        return self._drain is not None
+
     def drain(self, grace: float) -> None:
-        if self.draining:
-            return
-        self.draining = True
-        self._emit("worker.draining", grace=float(grace), running=len(self.alive))
-        if not self.alive and all(member.idle for member in self.members.values()):
-            return self._finish()
-        for member in [*self.members.values()]:
-            member.leave("stopped")
-        self._life.after(grace, self._end_grace)
-        self._check()
+        if self._drain is None:
+            self._drain = Drain(self._life, self.members, self.alive, self._finish, self._abandon)
+            self._emit("worker.draining", grace=float(grace), running=len(self.alive))
+            self._drain.begin(grace)
 
     def collapse(self) -> None:
         """For a loop that has failed: cancels the attempts, and leaves the session to expire."""
@@ -255,30 +250,11 @@ class Engine:
         self._check()
         self._life.after(after, lambda: None if self.draining else self._open_session())
 
-    def _end_grace(self) -> None:
-        for attempt in self.alive.values():
-            attempt.cancel(Cause.GRACE)
-        self._life.after(_LAST_WRITES / 2, self._give_up)
-
     def _check(self) -> None:
-        if self.draining and not self._checking:
-            self._checking = True
-            self._life.later(self._move_on)
+        if self._drain:
+            self._drain.check()
 
-    def _move_on(self) -> None:
-        self._checking = False
-        if self.alive:
-            return
-        if all(member.idle for member in self.members.values()):
-            self._finish()
-        elif self._last_call is None and not any(
-            m.shards.hooks.calling for m in self.members.values()
-        ):
-            self._last_call = self._life.after(_LAST_WRITES, self._give_up)
-
-    def _give_up(self) -> None:
-        if not self.alive:
-            return self._finish()
+    def _abandon(self) -> None:
         # Nothing can stop a thread. The session stays, and keeps peers out, until it returns.
         self._report(abandoned=sorted(attempt.facts.run_id for attempt in self.alive.values()))
 

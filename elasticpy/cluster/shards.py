@@ -1,35 +1,21 @@
-"""The shards that the plan gives this instance: reading their cursors, deciding, and claiming."""
+"""Deciding what each owned shard does next, and claiming those that can start."""
 
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from functools import partial
 
 from elasticpy.cluster import narration
+from elasticpy.cluster.holdings import Holding, Holdings
 from elasticpy.cluster.hooks import Hooks
-from elasticpy.cluster.loop import Scope, Timer
+from elasticpy.cluster.loop import Scope
 from elasticpy.cluster.runs import Runs
-from elasticpy.cluster.session import Watch
-from elasticpy.cluster.view import BEFORE_REPAIR, JobView, SeenPlan
-from elasticpy.cluster.writes import Landed, Refused, Write, Writer, read_shards
+from elasticpy.cluster.sleepers import Sleepers
+from elasticpy.cluster.view import JobView, SeenPlan
+from elasticpy.cluster.writes import Landed, Refused, Write, Writer
 from elasticpy.core.cursor import Cursor
 from elasticpy.core.plan import Closing, Frozen
 from elasticpy.core.steps import Claim, Record, Terms, Wait, next_step
 from elasticpy.core.timeline import Timeline
-from elasticpy.registry import tree
-from elasticpy.registry.port import Create, Exists, Node
-
-
-class _Shard:
-    __slots__ = ("busy", "cursor", "disabled", "held", "index", "version")
-
-    def __init__(self, index: int) -> None:
-        self.index = index
-        self.cursor: Cursor | None = None
-        """None until it has been read with no `running` beside it."""
-        self.version = 0
-        self.disabled: Watch | None = None
-        self.held: int | None = None
-        self.busy = False
 
 
 class Shards:
@@ -42,19 +28,18 @@ class Shards:
         self._runs = Runs(
             view, scope, self._writer, self._closed, lambda: bool(self._ready or self._slots)
         )
-        self.owned: dict[int, _Shard] = {}
-        self._generation = ""
+        self._holdings = Holdings(view, scope, self._news)
+        self._sleepers = Sleepers(view, scope, self.wake)
+        self.owned = self._holdings.owned
         self._terms: Terms | None = None
         self._retired = False
         self._claiming: set[int] = set()
         self._dirty: dict[int, None] = {}
         self._ready: OrderedDict[int, tuple[int, Claim]] = OrderedDict()
-        self._sleeping: dict[int, set[int]] = {}
-        self._timer: Timer | None = None
-        self._timer_for: int | None = None
+        """Claims that wait for a slot, each with the loop's turn in which it was decided."""
         self._passing = False
-        self._repairing = False
         self._slots = 0
+        """Those that claims in flight have taken."""
         scope.on_close(self._give_back_slots)
 
     @property
@@ -78,19 +63,10 @@ class Shards:
         view, seen = self._view, self._view.seen
         mine = seen.plan.shards_of(self._shared.instance) if seen and not self._retired else []
         generation = seen.plan.generation if seen else ""
-        before = set(self.owned)
-        for index in sorted(before if generation != self._generation else before.difference(mine)):
-            if watch := self.owned.pop(index).disabled:
-                watch.cancel()
-        self._generation = generation
-        self.owned.update({index: _Shard(index) for index in mine if index not in self.owned})
-        if before != self.owned.keys():
-            view.emit(
-                "shards.changed",
-                gained=sorted(self.owned.keys() - before),
-                released=sorted(before - self.owned.keys()),
-                leader=seen.plan.leader if seen and not self._retired else None,
-            )
+        gained, released = self._holdings.assign(mine, generation)
+        if gained or released:
+            leader = seen.plan.leader if seen and not self._retired else None
+            view.emit("shards.changed", gained=gained, released=released, leader=leader)
         self._terms = None
         if seen and seen.config and view.orders and not isinstance(seen.plan.phase, Frozen):
             self._terms = Terms(
@@ -103,8 +79,7 @@ class Shards:
                 hooked=self.hooks.wanted,
             )
         self._steer(self._runs.open)
-        self._sleeping.clear()
-        self._timer_for = None
+        self._sleepers.clear()
         self.wake(self.owned)
 
     def wake(self, shards: Iterable[int]) -> None:
@@ -112,6 +87,10 @@ class Shards:
         if not self._passing:
             self._passing = True
             self._scope.later(self._pass)
+
+    def _news(self, index: int) -> None:
+        self._steer([index])
+        self.wake([index])
 
     def _steer(self, shards: Iterable[int]) -> None:
         for index in shards:
@@ -122,7 +101,7 @@ class Shards:
     def _pass(self) -> None:
         dirty, self._dirty, self._passing = self._dirty, {}, False
         now, turn = self._view.now(), self._shared.loop.turns
-        unread: list[_Shard] = []
+        unread: list[Holding] = []
         records: list[Write] = []
         for index in dirty:
             if (shard := self._free(index)) is None:
@@ -136,19 +115,18 @@ class Shards:
                 records.append(self._write(shard, step))
             self._ready.pop(index, None)
         if unread:
-            self._scope.spawn(self._read(unread))
+            self._scope.spawn(self._holdings.read(unread))
         self._send(records)
         if self._ready:
             self._shared.slots.want(self._take_slots, self._view.job.name)
-        self._set_timer(now)
 
-    def _free(self, index: int) -> _Shard | None:
+    def _free(self, index: int) -> Holding | None:
         shard = self.owned.get(index)
-        if shard is None or shard.busy or index in self._claiming or index in self._runs.open:
+        if shard is None or shard.waits or index in self._claiming or index in self._runs.open:
             return None
         return shard
 
-    def _decide(self, shard: _Shard, now: int) -> Claim | Record | None:
+    def _decide(self, shard: Holding, now: int) -> Claim | Record | None:
         """None if there is nothing to write now; whatever ends that will wake the shard."""
         terms, disabled, cursor = self._terms, shard.disabled, shard.cursor
         if not (
@@ -157,21 +135,21 @@ class Shards:
             return None
         if (self._view.job.name, shard.index) in self._shared.alive:
             return None
-        step = next_step(shard.index, cursor, disabled.value, terms, now, shard.held)
+        step = next_step(shard.index, cursor, disabled.value, terms, now, shard.hooked_fire)
         if isinstance(step, Wait):
             if step.until is not None:
-                self._sleeping.setdefault(step.until, set()).add(shard.index)
+                self._sleepers.add(shard.index, step.until)
             return None
         if not (isinstance(step, Claim) and terms.hooked and cursor.open is None):
             return step
         if not self.hooks.admit(step.run, shard.index, shard.version, self._admitted):
-            shard.busy, shard.held = True, None if step.run.request else step.run.fire
+            shard.waits, shard.hooked_fire = True, None if step.run.request else step.run.fire
             return None
         return step
 
     def _admitted(self, index: int, stale: bool) -> None:
         if shard := self.owned.get(index):
-            shard.busy = False
+            shard.waits = False
             if stale:
                 shard.cursor = None
             self.wake([index])
@@ -192,14 +170,13 @@ class Shards:
             if step := claim if fresh else self._decide(shard, now):
                 writes.append(self._write(shard, step))
         self._send(writes)
-        self._set_timer(now)
 
-    def _write(self, shard: _Shard, step: Claim | Record) -> Write:
+    def _write(self, shard: Holding, step: Claim | Record) -> Write:
         assert self._view.seen
         self._claiming.add(shard.index)
         return Write(
             shard.index,
-            self._generation,
+            self._holdings.generation,
             self._view.seen.plan.total,
             shard.version,
             step.cursor,
@@ -229,8 +206,8 @@ class Shards:
             self._slots -= claimed
             if isinstance(verdict, Refused):
                 self._shared.slots.give_back(claimed)
-                if (shard := self._current(write)) and not shard.busy:
-                    self._take_in(shard, verdict.cursor, verdict.running)
+                if (shard := self._current(write)) and not shard.waits:
+                    self._holdings.take_in(shard, verdict.cursor, verdict.running)
             elif claimed and not (leased and self._shared.heartbeat.lease):
                 self._shared.slots.give_back()
                 self._runs.release(write, before[write.shard] or write.cursor, seen)
@@ -241,80 +218,25 @@ class Shards:
                     self._closed(write.shard, write)
                 for happening in write.happenings:
                     narration.tell(self._view, seen.plan, write.shard, happening)
-            if write.generation != self._generation:
+            if write.generation != self._holdings.generation:
                 self.wake([write.shard])
         self._steer(write.shard for write in writes)
         self._shared.progress(self._view.job.name)
 
-    def _current(self, write: Write) -> _Shard | None:
-        return self.owned.get(write.shard) if write.generation == self._generation else None
+    def _current(self, write: Write) -> Holding | None:
+        return (
+            self.owned.get(write.shard) if write.generation == self._holdings.generation else None
+        )
 
     def _closed(self, index: int, write: Write | None) -> None:
         if shard := self.owned.get(index):
-            known = write is not None and write.generation == self._generation
-            shard.cursor, shard.held = write.cursor if write and known else None, None
+            known = write is not None and write.generation == self._holdings.generation
+            shard.cursor, shard.hooked_fire = write.cursor if write and known else None, None
             shard.version = write.version + 1 if write else 0
             self.wake([index])
         elif write is None:
             self._scope.spawn(self._view.let_go([self._view.tree.running(index)]))
         self._shared.progress(self._view.job.name)
-
-    async def _read(self, shards: list[_Shard]) -> None:
-        for shard in shards:
-            shard.busy = True
-            if shard.disabled is None:
-                request = Exists(self._view.tree.disabled(shard.index), watch=True)
-                on_change = partial(self._disabled_changed, shard.index)
-                shard.disabled = self._view.session.follow(self._scope, request, on_change)
-        found = await read_shards(self._view, [shard.index for shard in shards], self._generation)
-        for shard, (cursor, running) in zip(shards, found, strict=True):
-            shard.busy = False
-            if self.owned.get(shard.index) is shard:
-                self._take_in(shard, cursor, running)
-
-    def _disabled_changed(self, index: int, _: bool) -> None:
-        self._steer([index])
-        self.wake([index])
-
-    def _take_in(self, shard: _Shard, cursor: Node | None, running: Node | None) -> None:
-        shard.cursor = None if running else tree.cursor_or_none(cursor)
-        if cursor and shard.cursor:
-            shard.version = cursor.version
-            self.wake([shard.index])
-        else:
-            self._scope.spawn(self._await_turn(shard, running))
-
-    async def _await_turn(self, shard: _Shard, running: Node | None) -> None:
-        view = self._view
-        shard.busy = True
-        if view.owns(running):
-            # Ours, with no attempt: someone has changed its cursor by hand.
-            await view.let_go([view.tree.running(shard.index)])
-        elif running:
-            await view.session.disturbed(view.tree.running(shard.index))
-        else:
-            await self._scope.sleep(BEFORE_REPAIR)
-            if self.owned.get(shard.index) is shard and not self._repairing:
-                # The cursor is missing or overwritten. The flag has the leader survey the tree.
-                self._repairing = True
-                await view.session.transact([Create(view.tree.reshard_flag)])
-                self._repairing = False
-        shard.busy = False
-        self.wake([shard.index])
-
-    def _set_timer(self, now: int) -> None:
-        until = min(self._sleeping, default=None)
-        if until != self._timer_for or until is None:
-            if self._timer:
-                self._timer.cancel()
-            self._timer_for = until
-            if until is not None:
-                self._timer = self._scope.after(self._view.seconds_until(until), self._ring)
-
-    def _ring(self) -> None:
-        now, self._timer_for = self._view.now(), None
-        due = [until for until in self._sleeping if until <= now]
-        self.wake(sorted(index for until in due for index in self._sleeping.pop(until)))
 
     def _give_back_slots(self) -> None:
         self._shared.slots.give_back(self._slots)

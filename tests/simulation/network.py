@@ -24,7 +24,7 @@ class SimulatedRegistry:
         self.slowness = 0.0
         self.trap = None
         """What befalls the next transaction: "lost reply" or "late request"."""
-        self.on_trap = None
+        self.on_transaction = lambda: None
         self.running = lambda: True
         self.connection = None
 
@@ -86,7 +86,8 @@ class _Link:
         elif trap:
             server.answer(session, request)
         else:
-            return self._down(self._reply, number, server.answer(session, request))
+            self._down(self._reply, number, server.answer(session, request))
+            return self.registry.on_transaction() if isinstance(request, Transact) else None
         self.drop()
 
     def _down(self, action, *args):

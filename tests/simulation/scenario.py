@@ -92,6 +92,20 @@ class Scenario:
         if victim := self._victim("crash", math.inf):
             victim.kill(sentinel=self.random.random() < 0.5)
 
+    def ambush(self):
+        """A change of total, whose leader dies after one of its next few transactions."""
+        steps = self.random.randint(1, 8)
+        for leader in self._leaders():
+            left = iter(range(steps - 1))
+
+            def count(leader=leader, left=left):
+                if next(left, None) is None and self.world.now < STORM:
+                    self.world.record("fault", what="ambush", who=leader.name, until=math.inf)
+                    leader.kill(sentinel=self.random.random() < 0.5)
+
+            leader.network.on_transaction = count
+        self.edit_total()
+
     def drain(self):
         if victim := self._victim("drain", math.inf):
             victim.loop.post(victim.engine.drain, self.random.choice([0.5, 5]))
@@ -221,13 +235,14 @@ class Scenario:
     def _alive(self):
         return [process for process in self.server.processes if not process.dead]
 
+    def _leaders(self):
+        alive = self._alive()
+        return [one for one in alive if any(m.leading for m in one.engine.members.values())]
+
     def _victim(self, what, seconds):
         if not (alive := self._alive()):
             return None
-        leaders = [
-            process for process in alive if any(m.leading for m in process.engine.members.values())
-        ]
-        victim = self.random.choice(alive + leaders)
+        victim = self.random.choice(alive + self._leaders())
         victim.told = what == "drain" or getattr(victim, "told", False)
         self.world.record("fault", what=what, who=victim.name, until=self.world.now + seconds)
         return victim

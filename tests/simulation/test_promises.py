@@ -1,5 +1,6 @@
 """The six promises hold in simulation, and the checker notices when a safety rule is gone."""
 
+import json
 import os
 import subprocess
 import sys
@@ -22,6 +23,20 @@ def test_the_promises_hold_whatever_the_seed_does(first):
             check(Scenario(seed).run())
         except Violation as violation:
             pytest.fail(f"{violation}\nReplay it: python -m tests.simulation --seed {seed}")
+
+
+def test_a_change_of_total_survives_its_leaders_death_at_any_step():
+    phases = set()
+    for seed in range(60):
+        history = Scenario(seed, only=["ambush", "join"]).run()
+        check(history)
+        plan = {}
+        for entry in history:
+            for path, data in entry.get("changes", ()):
+                plan = json.loads(data) if path.endswith("/plan") else plan
+            if entry.get("what") == "ambush":
+                phases.add(plan.get("phase", {}).get("type"))
+    assert phases == {None, "frozen", "closing"}
 
 
 def test_a_seed_replays_exactly_and_prints_its_trace():
