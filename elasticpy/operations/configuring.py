@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 from elasticpy.core import document
 from elasticpy.core.config import JobConfig, Keys, check_strategy
 from elasticpy.core.durations import to_datetime
+from elasticpy.core.notices import notices
 from elasticpy.core.strategies import BUILT_IN
 from elasticpy.core.zones import parse_zone
 from elasticpy.errors import ConfigError, ElasticpyError
@@ -122,7 +123,9 @@ def _draft(
         notes.append("The stored config was not valid, and gives way to the last valid one.")
     zone = config.timezone or job.zone
     fires = [] if config.disabled else next_fires(config, zone, now())
-    changes = document.differences(old, document.read_keys(text))
+    keys = document.read_keys(text)
+    changes = document.differences(old, keys)
+    notes += [notice for key, notice in notices(keys).items() if key in changes]
     return ConfigChange(
         job=job.job,
         text=text,

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from elasticpy import ConfigError
 from elasticpy.admin import ConcurrentEdit
+from elasticpy.inspection.dump import mask_config
 from tests.operations.jobs import YEARLY, Probe
 
 
@@ -182,3 +184,27 @@ def test_a_failed_edit_loses_nothing_typed(probe, cli, editor, mishap, code):
     result = cli("config", "edit", "orders", code=code)
     assert "timeout: 90s" in Path(re.search("kept in (.*)", result.stderr)[1]).read_text()
     assert "90s" not in cli("config", "get", "orders").stdout
+
+
+def test_setting_a_key_that_has_no_effect_says_so_once(probe, cli):
+    assert (
+        "staticSharding has no effect"
+        in cli("config", "set", "orders", "staticSharding=true").stderr
+    )
+    assert "no effect" not in cli("config", "set", "orders", "retries=2").stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "props: {email: {host: mail, password: hunter2}}",
+        "props: {http: {uri: 'https://h/hunter2'}}",
+        "props: {shop: {databases: [{password: hunter2}]}}",
+        "regCenter: {digest: 'me:hunter2'}",
+        "script: {command: {line: hunter2}}",
+    ],
+)
+def test_a_nested_secret_is_neither_stored_nor_dumped(probe, admin, text):
+    with pytest.raises(ConfigError, match="never go into the registry"):
+        admin.apply_config("orders", text)
+    assert "hunter2" not in admin.get_config("orders").text + mask_config(text)
