@@ -18,9 +18,9 @@ from elasticpy.app import App
 from elasticpy.cluster.engine import Engine, Setup
 from elasticpy.cluster.loop import Loop
 from elasticpy.cluster.timekeeping import SystemClock
+from elasticpy.config.local_zone import local_zone
 from elasticpy.core.config import check_name
 from elasticpy.core.durations import Duration, parse_duration
-from elasticpy.core.zones import parse_zone
 from elasticpy.errors import ConfigError, ElasticpyError
 from elasticpy.execution.executor import Executor
 from elasticpy.execution.script import ScriptJob
@@ -181,7 +181,7 @@ class Worker:
             events=events,
             random=Random(),
             name_instance=lambda ip: tree.instance_id(self._advertise or ip, os.getpid(), nonce),
-            local_zone=_local_zone,
+            local_zone=cache(local_zone),
             on_session=sentinel.session if sentinel else lambda credentials: None,
             on_lease=sentinel.lease if sentinel else lambda until: None,
         )
@@ -242,15 +242,3 @@ def _check_host(host: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,100}", host, re.ASCII):
         raise ConfigError(f"Cannot advertise {host!r}. Give an IP address or a host name.")
     return host
-
-
-@cache
-def _local_zone() -> str:
-    import tzlocal
-
-    try:
-        name = tzlocal.get_localzone_name()
-        parse_zone(name)
-    except Exception:
-        return "UTC"
-    return name

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from elasticpy import __version__
-from elasticpy.cli.text import printable
+from elasticpy.core.printable import printable
 from elasticpy.errors import ElasticpyError, did_you_mean
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except ElasticpyError as error:
-            click.echo(f"Error: {printable(str(error), lines=True)}", err=True)
+            click.echo(printable(f"Error: {error}", keep="\n\t"), err=True)
             ctx.exit(error.exit_code)
         except KeyboardInterrupt:
             click.echo(err=True)

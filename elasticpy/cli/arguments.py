@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from elasticpy.cli.options import resolve
-from elasticpy.cli.text import printable
+from elasticpy.core.printable import printable
 from elasticpy.errors import ElasticpyError
 from elasticpy.registry.address import Address
 

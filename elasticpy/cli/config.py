@@ -12,8 +12,9 @@ from elasticpy.cli.arguments import job_argument, own_option
 from elasticpy.cli.config_editor import edit_until_stored
 from elasticpy.cli.layout import columns, line, show
 from elasticpy.cli.options import RegistryOptions, json_option, registry_options
-from elasticpy.cli.text import notice, print_json, printable
+from elasticpy.cli.text import notice, print_json
 from elasticpy.core import document
+from elasticpy.core.printable import printable
 from elasticpy.errors import ConfigError
 from elasticpy.operations.configuring import ConfigChange
 
@@ -81,7 +82,7 @@ def get(job: str, as_json: bool, registry: RegistryOptions) -> None:
     if as_json:
         print_json(document.as_json(stored.text) if stored.text else {})
     else:
-        click.echo(printable(stored.text.replace("\r\n", "\n"), lines=True).rstrip("\n"))
+        click.echo(printable(stored.text.replace("\r\n", "\n"), keep="\n\t").rstrip("\n"))
         notice(f"# version {stored.version}")
     if stored.error:
         notice(f"# This config is rejected: {stored.error}")

@@ -5,6 +5,7 @@ import click
 from elasticpy.cli.layout import columns, line, show
 from elasticpy.cli.options import json_option
 from elasticpy.cli.text import notice, print_json
+from elasticpy.config.local_zone import local_zone
 from elasticpy.core.durations import to_datetime
 from elasticpy.core.schedule import parse_schedule
 from elasticpy.core.zones import parse_zone
@@ -37,7 +38,7 @@ def command(
     """List the next fires of a cron: Unix with five fields, Quartz with six or seven."""
     if surplus:
         raise ConfigError("The shell split the expression. Put it in quotes: '0/5 * * * * ?'.")
-    zone = _local_zone() if timezone is None else timezone
+    zone = local_zone(strict=True) if timezone is None else timezone
     schedule = parse_schedule(expression, None, zone)
     instants = [now() if after is None else parse_moment(after, zone)]
     while len(instants) <= count and (fire := schedule.after(instants[-1])) is not None:
@@ -57,12 +58,3 @@ def command(
         show([line((f"In {zone}:", "dim")), *columns(("", "", ""), rows)])
     if len(fires) < count:
         notice(f"The schedule has no fire left{' after these' if fires else ''}.")
-
-
-def _local_zone() -> str:
-    import tzlocal
-
-    try:
-        return tzlocal.get_localzone_name() or "UTC"
-    except (LookupError, ValueError, OSError):
-        raise ConfigError("This machine's time zone has no name. Give --timezone.") from None

@@ -11,9 +11,10 @@ import click
 from elasticpy.cli.arguments import confirm, on_terminal, own_option, shard_option, yes_option
 from elasticpy.cli.layout import Cell, columns, show
 from elasticpy.cli.options import RegistryOptions, json_option, registry_options
-from elasticpy.cli.text import notice, print_json, printable, say
+from elasticpy.cli.text import notice, print_json, say
 from elasticpy.core.config import MAX_SHARDS, check_name
 from elasticpy.core.durations import parse_duration, to_datetime, to_instant
+from elasticpy.core.printable import printable
 from elasticpy.errors import ConfigError, did_you_mean
 from elasticpy.inspection.wording import span
 from elasticpy.observe.history.records import OUTCOMES, Record
@@ -146,7 +147,7 @@ def _list(
             if record.traceback:
                 say("")
                 say(f"{record.run_id}, attempt {record.attempt}:")
-                click.echo(printable(record.traceback.rstrip(), lines=True))
+                click.echo(printable(record.traceback.rstrip(), keep="\n\t"))
     if len(records) > len(shown):
         notice(f"These are the newest {most}. For more, give --limit N, or --limit 0 for all.")
     return bool(records)

@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from elasticpy.cli.text import printable
+from elasticpy.core.printable import printable
 
 Cell = str | tuple[str, str]
 """Text, or text and its style."""

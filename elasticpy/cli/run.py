@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from elasticpy.context import ShardContext
 
 _SECONDS_TO_STOP = 5
-_LONGEST_BACKOFF_MS = 60_000
 
 
 @click.command(
@@ -50,6 +49,7 @@ def command(
 
     There is no registry, cursor or fence: running each shard once is up to whatever calls this.
     """
+    from elasticpy.config.local_zone import local_zone
     from elasticpy.observe import logs
     from elasticpy.standalone import facts_of
 
@@ -58,7 +58,8 @@ def command(
     mine = _shard(defined, shard)
     instance = f"{socket.gethostname()}@-@{os.getpid()}"
     moment = at or datetime.now(UTC).replace(microsecond=0)
-    facts = facts_of(defined, mine, instance, _zone(defined), moment, parameter)
+    zone = defined.config.timezone or local_zone(f"GMT{time.strftime('%z')}")
+    facts = facts_of(defined, mine, instance, zone, moment, parameter)
     if not _run(defined, facts):
         raise click.exceptions.Exit(1)
 
@@ -92,19 +93,8 @@ def _shard(job: "Job", text: str | None) -> Shard:
     return mine
 
 
-def _zone(job: "Job") -> str:
-    if job.config.timezone:
-        return job.config.timezone
-    from tzlocal import get_localzone_name
-
-    try:
-        name = get_localzone_name()
-    except (LookupError, ValueError, OSError):
-        name = None
-    return name or f"GMT{time.strftime('%z')}"
-
-
 def _run(job: "Job", facts: Facts) -> bool:
+    from elasticpy.core.settling import retry_delay
     from elasticpy.standalone import Attempt, is_retried
 
     attempt = Attempt(job, facts)
@@ -134,7 +124,9 @@ def _run(job: "Job", facts: Facts) -> bool:
         signal.setitimer(signal.ITIMER_REAL, 0)
         number = attempt.context.attempt
         again = is_retried(ending) and number <= job.config.retries and not told_to_stop
-        pause = _backoff(job, ending, number) if again else None
+        pause = (
+            retry_delay(ending, job.config, number - 1, random.random()) / 1000 if again else None
+        )
         _log(attempt.context, ending, time.monotonic() - started, pause)
         if pause is None:
             return isinstance(ending, Returned)
@@ -145,14 +137,6 @@ def _run(job: "Job", facts: Facts) -> bool:
             signal.setitimer(signal.ITIMER_REAL, 0)
             _log(attempt.context, Stopped(Cause.OPERATOR), 0, None)
             return False
-
-
-def _backoff(job: "Job", ending: Ending, failures: int) -> float:
-    if isinstance(ending, Raised) and ending.after is not None:
-        return ending.after / 1000
-    first = job.config.retry_backoff
-    delay = (first << min(failures - 1, 32)) * random.uniform(0.9, 1.1)
-    return round(min(delay, max(first, _LONGEST_BACKOFF_MS))) / 1000
 
 
 def _log(ctx: "ShardContext", ending: Ending, duration: float, retry_in: float | None) -> None:

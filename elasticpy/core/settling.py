@@ -57,13 +57,18 @@ def end_attempt(
         ending = Raised(ending.cause.value + after)
     if ending.final or run.failures >= config.retries:
         return _settle(cursor, run, "failed", ending.reason, config, now)
-    delay = ending.after
-    if delay is None:
-        ceiling = max(_MAX_BACKOFF, config.retry_backoff)
-        delay = min(config.retry_backoff << min(run.failures, 32), ceiling)
-        delay = min(round(delay * (0.9 + 0.2 * jitter)), ceiling)
+    delay = retry_delay(ending, config, run.failures, jitter)
     run = replace(run, failures=run.failures + 1, not_before=now + delay)
     return _suspend(cursor, run, "retry", ending.reason)
+
+
+def retry_delay(ending: Ending, config: JobConfig, earlier_failures: int, jitter: float) -> int:
+    """Milliseconds until the next attempt: what the handler asked for, or else the back-off."""
+    if isinstance(ending, Raised) and ending.after is not None:
+        return ending.after
+    ceiling = max(_MAX_BACKOFF, config.retry_backoff)
+    delay = min(config.retry_backoff << min(earlier_failures, 32), ceiling)
+    return min(round(delay * (0.9 + 0.2 * jitter)), ceiling)
 
 
 def interrupt(

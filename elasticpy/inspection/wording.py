@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from elasticpy.core.durations import to_datetime, to_instant
+from elasticpy.core.stretches import format_stretch, stretches
 from elasticpy.core.zones import parse_zone
 from elasticpy.errors import ConfigError
 
@@ -14,14 +15,9 @@ Moment = datetime | str
 
 def ranges(shards: Iterable[int], most: int = 8) -> str:
     """Such as `0-3, 7`."""
-    spans: list[list[int]] = []
-    for shard in sorted(shards):
-        if spans and spans[-1][1] == shard - 1:
-            spans[-1][1] = shard
-        else:
-            spans.append([shard, shard])
-    shown = ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in spans[:most])
-    rest = sum(high - low + 1 for low, high in spans[most:])
+    found = stretches(shards)
+    shown = ", ".join(format_stretch(each) for each in found[:most])
+    rest = sum(len(each) for each in found[most:])
     return f"{shown} and {rest:,} more" if rest else shown
 
 

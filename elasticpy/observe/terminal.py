@@ -1,14 +1,15 @@
 """A log record as one line that a person can follow."""
 
 import os
-import re
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from elasticpy.core.printable import printable
+from elasticpy.core.stretches import format_stretch, stretches
+
 _COLOURS = {"warning": "33", "error": "31", "critical": "31"}
 _NOTABLE = ("leader.", "reshard.", "shards.", "config.", "worker.", "lease.")
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 # The start-up line names the instance; the rest is for machines.
 _HIDDEN = frozenset(
     ("timestamp", "level", "event", "job", "exception", "run_id", "token", "started", "lateness")
@@ -31,13 +32,7 @@ def describe(fields: Mapping[str, Any]) -> str:
 
 def ranges(shards: Iterable[int]) -> str:
     """0-3,7 for 0, 1, 2, 3 and 7."""
-    spans: list[list[int]] = []
-    for shard in sorted(shards):
-        if spans and spans[-1][1] == shard - 1:
-            spans[-1][1] = shard
-        else:
-            spans.append([shard, shard])
-    parts = [str(first) if first == last else f"{first}-{last}" for first, last in spans]
+    parts = [format_stretch(each) for each in stretches(shards)]
     return ",".join(parts[:12]) + (",..." if parts[12:] else "") or "none"
 
 
@@ -82,8 +77,7 @@ def _traceback(fields: Mapping[str, Any]) -> str:
 
 
 def _visible(text: str) -> str:
-    """Users' text must not move the cursor, or pass for a line of ours."""
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+    return printable(text, keep="\t")
 
 
 def _paint(text: str, colour: str) -> str:
