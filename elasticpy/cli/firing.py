@@ -81,7 +81,7 @@ def rerun(job: str, at: str | None, shards: tuple[int, ...] | None, **rest: Any)
 @click.command(
     epilog="""\b
 Example:
-  elasticpy backfill sendOrders --from 2030-01-01 --to 2030-01-31T23:59 --wait"""
+  elasticpy backfill sendOrders --from 2025-01-01 --to 2025-01-31T23:59 --wait"""
 )
 @job_argument()
 @own_option("backfill", "--from", "start", metavar="ISO", required=True, help="The range's start.")

@@ -1,0 +1,92 @@
+"""What is released can never be removed, so a name is public only on purpose, and in the docs."""
+
+import re
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+ADMIN = (
+    "apply_config backfill cancel close doctor dump get_config jobs pause registry remove rerun "
+    "resume set_config shutdown status statuses trigger wait"
+)
+HANDLER = "interval quiet send"
+
+# Each module's `__all__`, and for a class what it offers beyond Python's own.
+PUBLIC = {
+    "elasticpy": {
+        "Admin": ADMIN,
+        "App": "job strategy",
+        "Cancelled": "",
+        "ConfigError": "exit_code",
+        "DataflowJob": "fetch_data process_data",
+        "ElasticpyError": "exit_code",
+        "Fail": "exit_code",
+        "Fire": "",
+        "HttpJob": "",
+        "Listener": "after_fire after_run before_fire before_run",
+        "Retry": "exit_code",
+        "ScriptJob": "",
+        "ShardContext": "acheckpoint asleep attempt cancelled checkpoint fire_time instance job "
+        "last_success log owns parameter resume_from run_id shard shard_parameter sleep token "
+        "total where",
+        "SimpleJob": "execute",
+        "Worker": "wait",
+    },
+    "elasticpy.admin": {
+        "Admin": ADMIN,
+        "ConcurrentEdit": "exit_code",
+        "Tls": "ca cert key key_password",
+        "UnknownJob": "exit_code",
+    },
+    "elasticpy.alerts": {
+        "Alert": "text title",
+        "DingTalk": HANDLER,
+        "Email": HANDLER,
+        "ErrorHandler": HANDLER,
+        "Failure": "",
+        "Ignore": HANDLER,
+        "Log": HANDLER,
+        "Slack": HANDLER,
+        "Throw": HANDLER,
+        "WeCom": HANDLER,
+        "Webhook": HANDLER,
+    },
+    "elasticpy.data": {
+        "Lock": "check lost release",
+        "LockBusy": "exit_code",
+        "LockLost": "exit_code",
+        "Locks": "aacquire aacquire_free acquire acquire_free atry_acquire close try_acquire",
+        "Shard": "between from_env hashed of owns parse where",
+        "Superseded": "",
+        "ascan": "",
+        "ascan_fenced": "",
+        "bucket": "",
+        "fence_schema": "",
+        "fenced": "",
+        "run_once": "",
+        "scan": "",
+        "scan_fenced": "",
+        "yesterday": "",
+    },
+    "elasticpy.testing": {"Run": "resume", "run_fire": "", "run_shard": ""},
+}
+
+
+def members(value):
+    names = set(dir(value)) - set(dir(Exception))
+    return " ".join(sorted(name for name in names if not name.startswith("_")))
+
+
+@pytest.mark.parametrize("path", PUBLIC)
+def test_a_module_exports_these_names_and_no_others(path):
+    module = import_module(path)
+    assert {name: members(getattr(module, name)) for name in module.__all__} == PUBLIC[path]
+
+
+@pytest.mark.parametrize("path", PUBLIC)
+def test_the_docs_use_every_public_name(path):
+    pages = (Path(__file__).parents[1] / "docs").glob("*.md")
+    code = [span for page in pages for span in re.findall(r"(?s)```.*?```|`.*?`", page.read_text())]
+    names = {word for name, inner in PUBLIC[path].items() for word in (name, *inner.split())}
+    assert names - set(re.findall(r"\w+", " ".join(code))) == set()
