@@ -80,14 +80,15 @@ def mask_record(text: str) -> str:
     return json.dumps(masked, ensure_ascii=False, separators=(",", ":"))
 
 
-def _mask(key: str, value: Any) -> Any:
+def _mask(path: str, value: Any, key: str = "") -> Any:
     # A checkpoint is the handler's own data, and may hold anything.
-    if value not in (None, "") and (is_local(key) or key == "checkpoint"):
+    if value not in (None, "") and (is_local(key) or is_local(path) or key == "checkpoint"):
         return MASK
     if isinstance(value, dict):
-        return {name: _mask(name, inner) for name, inner in value.items()}
+        prefix = f"{path}." if path else ""
+        return {name: _mask(prefix + name, inner, name) for name, inner in value.items()}
     if isinstance(value, list):
-        return [_mask(key, inner) for inner in value]
+        return [_mask(path, inner, key) for inner in value]
     return _mask_text(value) if isinstance(value, str) else value
 
 

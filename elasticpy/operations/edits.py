@@ -1,6 +1,6 @@
 """From what an operator typed to the next text of a config node. Nothing here does I/O."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import timedelta
 
 from elasticpy.core import document
@@ -55,9 +55,24 @@ def with_document(base: str, text: str, present: Collection[str]) -> str:
             if key in given or key in edits:
                 raise ConfigError(f"{key} is given twice, once as {name!r}. Keep one.")
             edits |= {name: None, key: _text(name, whole.get(name, given.get(name)))}
+    for key in _dotted_keys(whole, ""):
+        if key not in present:
+            _refuse_local(key)
     renamed = document.edit(text, edits)
     base = document.edit(base, _displaced(document.read_keys(renamed)))
     return document.overlay(base, renamed)
+
+
+def _dotted_keys(value: object, prefix: str) -> Iterator[str]:
+    """At every depth, since Spring's files nest what stored config writes with dots."""
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _dotted_keys(inner, f"{prefix}{name}.")
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _dotted_keys(inner, prefix)
+    else:
+        yield prefix.removesuffix(".")
 
 
 def completed(text: str, job: str) -> str:
