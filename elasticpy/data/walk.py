@@ -1,5 +1,6 @@
 """Where a scan stands, and how it reads its next batch."""
 
+import json
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
@@ -34,7 +35,11 @@ class _Scans:
     """An attempt's scans share its one checkpoint."""
 
     begun: set[str] = field(default_factory=set)
-    positions: dict[str, Any] = field(default_factory=dict)
+    saved: dict[str, Any] = field(default_factory=dict)
+    """The positions that were checkpointed outside any block."""
+    block: object = None
+    pending: dict[str, Any] = field(default_factory=dict)
+    """Those checkpointed in `block`. It may roll back, so they never outlive it."""
 
 
 _scans: WeakKeyDictionary[ShardContext, _Scans] = WeakKeyDictionary()
@@ -74,7 +79,6 @@ class Walk:
         if kind:
             # The handler may catch the error and scan again, from what was committed.
             self._scans.begun.discard(self._name)
-            self._scans.positions.pop(self._name, None)
 
     def goes_on(self) -> bool:
         if self._more and self._ctx:
@@ -85,20 +89,17 @@ class Walk:
         return self._ctx is not None and self._ctx._divert is not None
 
     def resume(self) -> None:
-        state = self._ctx.resume_from if self._ctx else None
-        if state is None:
-            self._last = None
+        self._last = None
+        if self._ctx is None:
             return
-        if not isinstance(state, dict) or state.get("elasticpy.scan") != _FORMAT:
+        if (stored := _positions(self._ctx._resume)) is None:
             raise Fail(
                 "This run has a checkpoint that no scan made, and a run has only one. "
                 "Do not call ctx.checkpoint in a handler that scans."
             )
-        stored = state["after"]
-        # Inside a block, what was read is what was last committed. Outside, it is only where the
-        # attempt began.
-        known = self._scans.positions
-        self._scans.positions = known | stored if self.in_block() else stored | known
+        if not self.in_block():
+            # An earlier block has set `resume_from` from the fence, where this scan saves nothing.
+            stored |= _positions(self._ctx._facts.checkpoint) or {}
         if self._name in stored:
             kind, value = stored[self._name]
             self._last = msgspec.convert(value, _TYPES[kind])
@@ -123,9 +124,22 @@ class Walk:
         return rows
 
     def state(self) -> dict[str, Any]:
-        position = [type(self._last).__name__, msgspec.to_builtins(self._last)]
-        self._scans.positions[self._name] = position
-        return {"elasticpy.scan": _FORMAT, "after": self._scans.positions}
+        ctx, scans = self._ctx, self._scans
+        assert ctx
+        if scans.block is not ctx._divert:
+            scans.block, scans.pending = ctx._divert, {}
+        mine = scans.pending if self.in_block() else scans.saved
+        mine[self._name] = [type(self._last).__name__, msgspec.to_builtins(self._last)]
+        began, committed = (_positions(text) or {} for text in (ctx._facts.checkpoint, ctx._resume))
+        return {"elasticpy.scan": _FORMAT, "after": began | committed | scans.saved | scans.pending}
+
+
+def _positions(checkpoint: str | None) -> dict[str, Any] | None:
+    """By the scan's name. None for a checkpoint that no scan made."""
+    if (state := json.loads(checkpoint or "null")) is None:
+        return {}
+    ours = isinstance(state, dict) and state.get("elasticpy.scan") == _FORMAT
+    return state["after"] if ours else None
 
 
 def _pages(query: Any, key: Any, mine: Any) -> Pages:

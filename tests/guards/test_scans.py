@@ -121,6 +121,50 @@ def test_two_scans_in_one_run_keep_their_own_places(engine):
 
 
 @on_sqlite
+def test_a_plain_scan_after_a_fenced_one_resumes_where_it_stood(engine):
+    stock(engine, 3)
+    seen = []
+
+    def handler(ctx):
+        scan_fenced(ctx, engine, EVERY_ORDER, refund_all, key=orders.c.id, name="refund")
+        for (order,) in scan(ctx, engine, EVERY_ORDER, key=orders.c.id, size=1, name="mail"):
+            assert order.id not in seen
+            seen.append(order.id)
+
+    interrupted_at_every_checkpoint(handler, total=1)
+    assert refunded(engine) == seen == [0, 1, 2]
+
+
+@on_sqlite
+def test_a_scan_that_was_rolled_back_leaves_no_position_for_another_to_save(engine):
+    def refund_in_one_block(ctx, error=None):
+        with fenced(ctx, engine) as tx:
+            for batch in scan(ctx, tx, EVERY_ORDER, key=orders.c.id, size=1):
+                refund_all(tx, batch)
+            if error:
+                raise error
+
+    stock(engine, 9)
+    ctx = attempt(1)
+    with pytest.raises(ZeroDivisionError):
+        refund_in_one_block(ctx, ZeroDivisionError)
+    scan_fenced(ctx, engine, EVERY_ORDER, lambda *_: None, key=orders.c.id, name="other")
+    refund_in_one_block(attempt(2))
+    assert refunded(engine) == [0, 3, 6]
+
+
+@on_sqlite
+def test_two_scans_in_one_block_commit_both_their_places(engine):
+    stock(engine, 3)
+    for ctx in (attempt(1), attempt(2)):
+        with fenced(ctx, engine) as tx:
+            for name in ("first", "second"):
+                for batch in scan(ctx, tx, EVERY_ORDER, key=orders.c.id, name=name):
+                    refund_all(tx, batch)
+    assert refunded(engine) == [0, 0]
+
+
+@on_sqlite
 def test_a_scan_gives_orm_objects_and_commits_their_session_before_the_checkpoint(engine):
     class Base(DeclarativeBase):
         pass
