@@ -1,5 +1,6 @@
 """Locks as Redis keys that hold their owner's name."""
 
+import os
 import random
 import time
 from collections.abc import Sequence
@@ -39,10 +40,13 @@ return owned
 """
 _RENEW = _IF_OWNED.format(command="'PEXPIRE', key, ARGV[2]")
 _RELEASE = _IF_OWNED.format(command="'DEL', key")
+# The record names its call, so that a repeated call knows its own win.
 _ADVANCE = """
-local last = redis.call('GET', KEYS[1])
-if last and tonumber(last) >= tonumber(ARGV[1]) then return 0 end
-redis.call('SET', KEYS[1], ARGV[1])
+local tick, call = ARGV[1], ARGV[2]
+local last = redis.call('HMGET', KEYS[1], 'tick', 'call')
+if last[2] == call then return 1 end
+if last[1] and tonumber(last[1]) >= tonumber(tick) then return 0 end
+redis.call('HSET', KEYS[1], 'tick', tick, 'call', call)
 return 1
 """
 
@@ -87,7 +91,8 @@ class RedisStore:
         time.sleep(min(seconds, random.uniform(0.005, 0.05)))
 
     def advance(self, name: str, tick: int) -> bool:
-        return bool(self._call("EVAL", _ADVANCE, 1, f"{self._namespace}:once-1:{name}", tick))
+        key = f"{self._namespace}:once-1:{name}"
+        return bool(self._call("EVAL", _ADVANCE, 1, key, tick, os.urandom(16).hex()))
 
     def now(self) -> int:
         seconds, micros = self._call("TIME")

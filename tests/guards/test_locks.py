@@ -191,6 +191,25 @@ def test_nodes_that_arrive_together_have_one_winner(node, clock):
     assert [result for result in asyncio.run(main()) if result] == [1]
 
 
+@pytest.mark.parametrize("store", ["redis"], indirect=True)
+def test_a_winner_whose_reply_was_lost_still_runs_the_tick(node, clock, monkeypatch):
+    import redis
+
+    read, lost = redis.Redis.parse_response, []
+
+    def lose_one_reply(client, connection, command, **options):
+        reply = read(client, connection, command, **options)
+        if command == "EVAL" and not lost:
+            lost.append(reply)
+            raise redis.ConnectionError
+        return reply
+
+    monkeypatch.setattr(redis.Redis, "parse_response", lose_one_reply)
+    report = run_once(node(), "report", every="1h")(lambda: "ran")
+    clock("2020-01-01T10:00")
+    assert (report(), report(), lost) == ("ran", None, [1])
+
+
 def test_a_clock_far_ahead_cannot_silence_the_others(node, clock):
     report = run_once(node(), "report", every="1h")(lambda: "ran")
     clock("2999-01-01T10:00")
