@@ -2,10 +2,11 @@
 
 import secrets
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from elasticpy.core.cursor import Cursor
 from elasticpy.core.durations import to_datetime
@@ -25,7 +26,7 @@ from elasticpy.registry.tree import JobTree
 Kind = Literal["trigger", "backfill", "rerun"]
 
 MAX_BACKFILL = 1000
-_MAX_PARAMETER_BYTES = 64 * 1024
+_MAX_PARAMETER = 64 * 1024 + len('""')
 
 _UNSUCCESSFUL = "did not succeed"
 _FORGOTTEN = "is too old for its outcome to be on record"
@@ -203,13 +204,13 @@ def _submit(
 
 
 def _check_parameter(parameter: str | None) -> None:
-    try:
-        if parameter is None or len(str.encode(parameter)) <= _MAX_PARAMETER_BYTES:
+    """Measured as a cursor stores it, beside two checkpoints: escapes make it up to sixfold."""
+    with suppress(UnicodeEncodeError):
+        if isinstance(parameter, str | None) and len(json.encode(parameter)) <= _MAX_PARAMETER:
             return
-    except (TypeError, UnicodeEncodeError):
-        pass
     raise ConfigError(
-        "A parameter is Unicode text of at most 64 KB. Keep more in your database, and pass a key."
+        "A parameter is Unicode text of at most 64 KB, as JSON. "
+        "Keep more in your database, and pass a key."
     )
 
 

@@ -47,6 +47,7 @@ def test_a_bad_request_is_refused_and_nothing_runs(start, cli, monkeypatch):
         ("trigger", "--at", "yesterday"): "ISO 8601",
         ("trigger", "--at", "0001-01-01"): "ISO 8601",
         ("trigger", "--parameter", "x" * 70_000): "64 KB",
+        ("trigger", "--parameter", "\x01" * 43_500): "64 KB",
         ("trigger", "--parameter", "\udcff"): "Unicode",
         ("backfill", "--from", "2024-02-01", "--to", "2024-01-01"): "ends before",
         ("backfill", "--from", "2024-02-01", "--to", "2024-03-01"): "no past fire",
