@@ -65,6 +65,7 @@ class Endpoint:
         query = parsed.query.decode()
         parts = [parsed.path, query, *re.findall("=([^&]+)", query), *parsed.path.split("/")[-1:]]
         parts += [parsed.password, *(str(v).rpartition(" ")[2] for v in (headers or {}).values())]
+        parts.append(self._headers.get("authorization", "").rpartition(" ")[2])
         secrets = {form for part in parts for form in (part, unquote(part)) if len(form) > 5}
         self._secrets = sorted(secrets, key=len, reverse=True)
 

@@ -7,6 +7,7 @@ import pytest
 from elasticpy import App, ConfigError, ElasticpyError, HttpJob
 from elasticpy.config.apps import app_from_file
 from elasticpy.config.files import load_file
+from elasticpy.execution.endpoint import Endpoint, Reply
 from elasticpy.testing import run_shard
 from tests.support.ports import reserve_port
 
@@ -70,6 +71,12 @@ def test_a_service_that_is_down_is_named_by_its_host_alone():
     with pytest.raises(ElasticpyError, match=f"The call to {host} failed") as caught:
         run(HttpJob(f"http://me:hunter2@{host}/hunter2?key=hunter2"))
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_reply_that_repeats_the_authorization_header_is_masked_for_the_log():
+    endpoint = Endpoint("http://me:hunter2@127.0.0.1/", None, None, None)
+    echo = Reply(401, b"refused: Basic " + base64.b64encode(b"me:hunter2"))
+    assert endpoint.excerpt(echo) == "refused: Basic ***"
 
 
 def test_the_environments_proxy_is_used(service, monkeypatch):
