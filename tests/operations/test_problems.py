@@ -51,6 +51,12 @@ def test_what_an_operator_paused_is_not_overdue():
     assert named(snapshot(ShardView(A, done(), disabled=True)), T + 9 * MINUTE) == {}
 
 
+def test_a_retry_that_a_pause_holds_is_no_problem():
+    held = done(open=Run(T + MINUTE, A, T + MINUTE, state="retry", not_before=T + 2 * MINUTE))
+    assert named(snapshot(held, keys={"disabled": "true"}), T + 99 * MINUTE) == {}
+    assert named(snapshot(ShardView(A, held, disabled=True)), T + 99 * MINUTE) == {}
+
+
 def test_a_retry_is_overdue_only_after_its_back_off():
     run = Run(T + MINUTE, A, T + MINUTE, state="retry", not_before=T + 9 * MINUTE)
     job = snapshot(done(open=run))
