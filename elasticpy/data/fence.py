@@ -4,19 +4,21 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from elasticpy.context import ShardContext
 from elasticpy.core.durations import Duration, parse_duration
 from elasticpy.data.database import Database, aconnected, connected
 from elasticpy.data.fence_rows import FenceRows, Progress
 from elasticpy.data.fence_sql import lost_a_race
-from elasticpy.errors import AlreadyComplete, ConfigError, ElasticpyError
+from elasticpy.errors import AlreadyComplete, ConfigError, ElasticpyError, Fail
 
 _LONGEST_IDLE_MS = 24 * 3_600_000
 
 # For each attempt whose last block committed: in which database, and what.
 _committed: WeakKeyDictionary[ShardContext, dict[object, Progress]] = WeakKeyDictionary()
+# The attempts that have themselves committed a final block.
+_finished: WeakSet[ShardContext] = WeakSet()
 
 
 class fenced:
@@ -78,6 +80,12 @@ class fenced:
         try:
             with connected(target) as database, ExitStack() as stack:
                 tx, rows, progress = self._enter(database, stack)
+                if progress.complete and ctx in _finished:
+                    # To end as a later attempt does would be a success with this work undone.
+                    raise Fail(
+                        "This attempt has already committed a block with final=True, which marked "
+                        "the run complete. Give final=True only to the handler's last block."
+                    )
                 if progress.complete:
                     raise AlreadyComplete("an earlier attempt committed this run's final block")
                 ctx._resume = progress.checkpoint or ctx._resume
@@ -94,7 +102,9 @@ class fenced:
         finally:
             ctx._divert = None
         _committed[ctx] = {database.identity: progress}
-        if saved and not self._final:
+        if self._final:
+            _finished.add(ctx)
+        elif saved:
             ctx._resume = saved["checkpoint"]
             if rows is None:
                 ctx._link.save(ctx._resume)

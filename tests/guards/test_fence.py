@@ -119,6 +119,15 @@ def test_a_rerun_knows_its_progress_after_other_runs_came_between(engine):
     assert refunded(engine) == [1, 2, 3]
 
 
+def test_a_block_after_the_attempts_own_final_one_fails_rather_than_skip_its_work(engine):
+    ctx = attempt(1)
+    write(ctx, engine, 1, final=True)
+    for _ in range(2):
+        with pytest.raises(Fail, match="final=True"):
+            write(ctx, engine, 2, final=True)
+    assert refunded(engine) == [1]
+
+
 def test_old_runs_are_pruned_and_their_rerun_is_refused_rather_than_repeated(engine):
     write(attempt(1), engine, 1, final=True)
     write(attempt(2, fire=FIRE + 31 * DAY), engine, 2)
