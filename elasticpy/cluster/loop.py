@@ -108,7 +108,13 @@ class Future(Generic[T]):
 
     def __await__(self) -> Generator["Future[T]", None, T]:
         if not self.done:
-            yield self
+            try:
+                yield self
+            except GeneratorExit:
+                # The collector may close an inner coroutine first. Freeing the waiter now would
+                # close its caller within that, with a traceback. A cycle leaves it for later.
+                self.value = self
+                raise
         if isinstance(self.value, Exception):
             raise self.value
         result: T = self.value
@@ -161,21 +167,22 @@ class Scope:
 
     def spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
         """Runs it up to its first wait now. Once the scope closes, it is never resumed."""
-        if self.open:
-            self._step(coroutine)
-        else:
-            coroutine.close()
+        self._step(coroutine)
 
     def _step(self, coroutine: Coroutine[Any, Any, None]) -> None:
-        if self.open:
-            try:
-                future = coroutine.send(None)
-            except StopIteration:
-                return
-            except Exception as error:
-                self._on_error(error)
-            else:
-                future.waiter = lambda: self._step(coroutine)
+        """Closes it itself, since the collector would finalise its frames in any order."""
+        self.forget(coroutine.close)
+        try:
+            future = coroutine.send(None) if self.open else None
+        except StopIteration:
+            return
+        except Exception as error:
+            return self._on_error(error)
+        if future and self.open:
+            future.waiter = lambda: self._step(coroutine)
+            self.on_close(coroutine.close)
+        else:
+            coroutine.close()
 
 
 class Signal:
