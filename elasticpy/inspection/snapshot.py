@@ -160,10 +160,10 @@ def _with_plan(head: Snapshot, config: Node | None, stored_plan: Node | None) ->
         unreadable = str(error)
     try:
         text = nodes.config_text(config)
-        _parse(text)
+        strategy = _parse(text)[1].strategy
         # Only a leader can judge a strategy's name, and its verdict may be about older text.
-        judged = head.instances or (config and stored_plan and stored_plan.mzxid > config.mzxid)
-        if plan and plan.config != text and judged:
+        newer = config and stored_plan and stored_plan.mzxid > config.mzxid
+        if plan and plan.config != text and (newer or repr(strategy) in (plan.rejected or "")):
             rejected = plan.rejected
     except ConfigError as error:
         rejected = str(error)
