@@ -76,6 +76,8 @@ class FenceRows:
         """`known` is what this attempt's last block committed: only a successor can change it."""
         with self._within(self._database.block, self._dialect.begin_block) as tx:
             self._lock()
+            for statement in self._dialect.after_lock:
+                self._run(statement)
             yield tx, known or self._progress()
             for statement in self._dialect.before_commit:
                 self._run(statement)

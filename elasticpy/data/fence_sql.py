@@ -51,6 +51,7 @@ class Dialect:
     begin_block: tuple[str, ...] = ()
     with_row_lock: str = ""
     """More to select along with the lock, which saves a round trip on every block."""
+    after_lock: tuple[str, ...] = ()
     before_commit: tuple[str, ...] = ()
     restore: tuple[str, ...] = ()
     """For settings that outlive the transaction."""
@@ -82,7 +83,13 @@ _MYSQL_IDLE = (
     "SESSION wait_timeout = :idle_seconds"
 )
 _DIALECTS = {
-    "sqlite": Dialect(tables="SELECT name FROM sqlite_master WHERE type = 'table'"),
+    "sqlite": Dialect(
+        tables="SELECT name FROM sqlite_master WHERE type = 'table'",
+        # Some errors roll back the whole transaction, as in MySQL below. The savepoint follows the
+        # first write, or it would itself be the transaction.
+        after_lock=("SAVEPOINT elasticpy_fence",),
+        before_commit=("RELEASE SAVEPOINT elasticpy_fence",),
+    ),
     "postgresql": Dialect(
         tables="SELECT relname FROM pg_class WHERE pg_table_is_visible(oid) AND relname IN "
         f"{TABLES}",

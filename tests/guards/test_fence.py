@@ -128,6 +128,17 @@ def test_a_block_after_the_attempts_own_final_one_fails_rather_than_skip_its_wor
     assert refunded(engine) == [1]
 
 
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_block_that_sqlite_rolled_back_midway_commits_nothing(engine):
+    with pytest.raises(sa.exc.OperationalError), fenced(attempt(1), engine, final=True) as tx:
+        refund(tx, 1)
+        with pytest.raises(sa.exc.IntegrityError):
+            tx.exec_driver_sql("INSERT OR ROLLBACK INTO orders VALUES (1), (1)")
+        refund(tx, 2)
+    write(attempt(2), engine, 3)
+    assert refunded(engine) == [3]
+
+
 def test_old_runs_are_pruned_and_their_rerun_is_refused_rather_than_repeated(engine):
     write(attempt(1), engine, 1, final=True)
     write(attempt(2, fire=FIRE + 31 * DAY), engine, 2)
