@@ -11,6 +11,7 @@ from elasticpy.observe.history import HistoryWriter, writer
 from elasticpy.observe.history.database import HistoryUnavailable
 from elasticpy.observe.history.records import Record
 from elasticpy.observe.history.store import Filter, History
+from tests.support.ports import reserve_port
 from tests.support.proxy import Proxy
 from tests.support.run_events import run_event
 from tests.support.waiting import wait_until
@@ -206,6 +207,12 @@ def test_a_batch_that_can_never_be_stored_holds_up_no_other(postgres_url):
     subscriber(run_event())
     subscriber.close(60)
     assert stored(postgres_url) == 1
+
+
+@pytest.mark.parametrize("option", ["ssl_ca=/missing.pem", "charset=zz", "read_timeout=0", "x=1"])
+def test_an_option_that_the_driver_refuses_is_reported_and_does_not_end_the_writer(option):
+    heard = write(f"mysql://shop@127.0.0.1:{reserve_port()}/shop?{option}", [run_event()])
+    assert "--history" in named(heard, "history.unavailable")[0]["reason"]
 
 
 def test_what_a_dead_database_never_got_is_reported_without_the_password(postgres_server):

@@ -55,18 +55,27 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
         try:
-            with self._engine.begin() as connection:
+            with self._connect() as connection, connection.begin():
                 yield connection
-        # Drivers raise the last two, unwrapped, for a URL's options and for text.
-        except (SQLAlchemyError, TypeError, UnicodeError) as error:
+        # Drivers raise the second, unwrapped, for text.
+        except (SQLAlchemyError, UnicodeError) as error:
             kind = Unstorable if isinstance(error, DataError | UnicodeError) else HistoryUnavailable
-            raise kind(
-                f"Cannot use the history in {self.name}: {self._cause(error)}. Check that the "
-                "database is running, and that --history (or ELASTICPY_HISTORY) names it."
-            ) from None
+            raise kind(self._trouble(error)) from None
 
     def close(self) -> None:
         self._engine.dispose()
+
+    def _connect(self) -> Connection:
+        try:
+            return self._engine.connect()
+        except Exception as error:  # A driver may raise anything for a URL's options.
+            raise HistoryUnavailable(self._trouble(error)) from None
+
+    def _trouble(self, error: Exception) -> str:
+        return (
+            f"Cannot use the history in {self.name}: {self._cause(error)}. Check that the "
+            "database is running, and that --history (or ELASTICPY_HISTORY) names it."
+        )
 
     def _cause(self, error: Exception) -> str:
         text = str(getattr(error, "orig", None) or error)
