@@ -65,6 +65,12 @@ class RedisStore:
                 socket_connect_timeout=patience,
                 retry=Retry(NoBackoff(), 1),
             )
+            # The URL's options are first read when a connection is built, which opens nothing.
+            self._redis.connection_pool.make_connection()
+        except TypeError:
+            raise ConfigError(
+                "The Redis URL has an option that redis-py does not know. Check what follows '?'."
+            ) from None
         except ValueError:
             raise ConfigError(
                 "The lock store is not a Redis URL. Write redis://HOST:PORT/0, or rediss://."

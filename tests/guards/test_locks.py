@@ -223,6 +223,7 @@ def test_a_clock_far_ahead_cannot_silence_the_others(node, clock):
     ("mistake", "fix"),
     [
         (lambda: Locks("http://user:secret@host"), "redis://"),
+        (lambda: Locks("redis://:secret@127.0.0.1:1?timeot=1"), "option"),
         (lambda: Locks("embedded", ttl=0), "0.1 to 3600"),
         (lambda: Locks("embedded").acquire([1, 2]), r"acquire\(\*keys\)"),
         (lambda: run_once(Locks("embedded"), "report"), "every="),
