@@ -46,7 +46,8 @@ def with_document(base: str, text: str, present: Collection[str]) -> str:
     given = document.read_keys(text)
     whole = document.as_json(text)
     edits: dict[str, str | None] = {}
-    for name in [*whole, *(f"props.{prop}" for prop in whole.get("props") or ())]:
+    names = [*whole, *(f"props.{prop}" for prop in whole.get("props") or ())]
+    for name in names:
         if name == "props" or name in present:
             continue
         key = _stored_key(name, (), foreign=True)
@@ -58,6 +59,8 @@ def with_document(base: str, text: str, present: Collection[str]) -> str:
     for key in _dotted_keys(whole, ""):
         if key not in present:
             _refuse_local(key)
+        if key in _KEYS and key not in names:
+            raise ConfigError(f"{key} is nested, and would have no effect. Write it with its dots.")
     renamed = document.edit(text, edits)
     base = document.edit(base, _displaced(document.read_keys(renamed)))
     return document.overlay(base, renamed)

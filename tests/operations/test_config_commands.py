@@ -208,3 +208,10 @@ def test_a_nested_secret_is_neither_stored_nor_dumped(probe, admin, text):
     with pytest.raises(ConfigError, match="never go into the registry"):
         admin.apply_config("orders", text)
     assert "hunter2" not in admin.get_config("orders").text + mask_config(text)
+
+
+def test_a_nested_prop_of_ours_is_refused_rather_than_ignored(probe, admin):
+    with pytest.raises(ConfigError, match="with its dots"):
+        admin.apply_config("orders", "props: {elasticpy: {retries: 3}}")
+    change = admin.apply_config("orders", "props: {elasticpy.retries: 3, shop: {size: 1}}")
+    assert list(change.changes) == ["props.elasticpy.retries"]
