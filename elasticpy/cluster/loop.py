@@ -108,13 +108,7 @@ class Future(Generic[T]):
 
     def __await__(self) -> Generator["Future[T]", None, T]:
         if not self.done:
-            try:
-                yield self
-            except GeneratorExit:
-                # The collector may close an inner coroutine first. Freeing the waiter now would
-                # close its caller within that, with a traceback. A cycle leaves it for later.
-                self.value = self
-                raise
+            yield self
         if isinstance(self.value, Exception):
             raise self.value
         result: T = self.value
