@@ -4,6 +4,7 @@ import os
 import uuid
 
 import pytest
+import structlog
 from hypothesis import HealthCheck, settings
 
 from tests.support.cluster import Cluster
@@ -40,6 +41,9 @@ def _isolated_run(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _isolated_test(monkeypatch, tmp_path_factory):
     _isolate(monkeypatch, tmp_path_factory)
+    yield
+    # `capture_logs` leaves structlog configured, and a later test's worker would print to stdout.
+    structlog.reset_defaults()
 
 
 @pytest.fixture(scope="session")
