@@ -345,7 +345,9 @@ with Worker(app, zk={cluster.hosts!r}, namespace={cluster.namespace!r}) as worke
     wait_for_runs()
 """
     )
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=90)
+    # Python 3.12 and later warn of any fork beside threads.
+    argv = [sys.executable, "-W", "ignore:This process:DeprecationWarning", script]
+    done = subprocess.run(argv, capture_output=True, text=True, timeout=90)
     parent, status = map(int, done.stdout.split())
     assert (done.returncode, status, done.stderr) == (0, 0, "")
     assert {note["pid"] for note in cluster.notes()} == {parent}
