@@ -7,6 +7,7 @@ from collections.abc import Callable
 from elasticpy.cluster.loop import Scope, Signal
 from elasticpy.cluster.session import Session
 from elasticpy.core.config import SKEW_TOLERANCE
+from elasticpy.execution.lease_clock import lease_time
 from elasticpy.observe.events import Events
 from elasticpy.registry.port import Committed, Create, Delete, Op, Set
 
@@ -20,8 +21,7 @@ _COMPARE_EVERY = 300
 
 class SystemClock:
     def monotonic(self) -> float:
-        # Linux's plain monotonic clock stands still in a suspended machine; a session does not.
-        return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+        return lease_time()
 
     def wall(self) -> float:
         return time.time()

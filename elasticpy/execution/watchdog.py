@@ -6,12 +6,11 @@ import os
 import select
 import signal
 import sys
-import time
 from typing import Any
 
 from elasticpy.execution.groups import end_group
+from elasticpy.execution.lease_clock import lease_time
 
-_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 # The registry's client is loaded ahead of need, but not while the worker is starting up.
 _LOAD_AFTER = 0.5
 
@@ -67,11 +66,11 @@ def main() -> None:
     sources = [0]
     with contextlib.suppress(AttributeError, OSError):
         sources.append(os.pidfd_open(worker))
-    load_at: float | None = time.clock_gettime(_CLOCK) + _LOAD_AFTER
+    load_at: float | None = lease_time() + _LOAD_AFTER
     # Only a new parent proves that the worker is dead. The pipe's end does not, and a child
     # that the worker forked may keep the pipe open.
     while os.getppid() == worker:
-        now = time.clock_gettime(_CLOCK)
+        now = lease_time()
         if 0 in sources and not watch.read():
             sources.remove(0)
         if watch.lease is not None and now >= watch.lease:
