@@ -20,6 +20,7 @@ from sqlalchemy import (
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from elasticpy.context import ShardContext
+from elasticpy.core.drivers import DRIVERS
 from elasticpy.data import yesterday
 from elasticpy.errors import ElasticpyError, Fail, needs_extra
 from elasticpy.examples.shop import add_orders, metadata, orders, utc
@@ -27,13 +28,6 @@ from elasticpy.registry.address import state_folder
 
 VARIABLE = "ELASTICPY_EXAMPLE_DATABASE"
 
-# The drivers that our extras install, which are not SQLAlchemy's defaults.
-_DRIVERS = {
-    "postgres": "postgresql+psycopg",
-    "postgresql": "postgresql+psycopg",
-    "mysql": "mysql+pymysql",
-    "mariadb": "mariadb+pymysql",
-}
 _opening = threading.Lock()
 _checked: set[tuple[Engine, Table]] = set()
 _announced: set[Path] = set()
@@ -55,7 +49,7 @@ def open_shop(ctx: ShardContext, *needed: Table) -> Engine:
 def _parse(text: str) -> URL:
     try:
         url = make_url(text)
-        url = url.set(drivername=_DRIVERS.get(url.drivername, url.drivername))
+        url = url.set(drivername=DRIVERS.get(url.drivername, url.drivername))
         url.get_dialect()
     except (ArgumentError, ValueError):
         raise Fail(

@@ -8,14 +8,9 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, create_engine, make_url
 from sqlalchemy.exc import ArgumentError, DataError, SQLAlchemyError
 
+from elasticpy.core.drivers import DRIVERS
 from elasticpy.errors import ConfigError, ElasticpyError, needs_extra
 
-_DRIVERS = {
-    "postgres": "postgresql+psycopg",
-    "postgresql": "postgresql+psycopg",
-    "mysql": "mysql+pymysql",
-    "mariadb": "mariadb+pymysql",
-}
 _EXTRAS = {"sqlite": "all", "postgresql": "postgres", "mysql": "mysql", "mariadb": "mysql"}
 _LIBPQ = {"connect_timeout": "5", "keepalives_idle": "30", "tcp_user_timeout": "30000"}
 _MYSQL = {"connect_timeout": "5", "read_timeout": "60", "write_timeout": "30", "charset": "utf8mb4"}
@@ -92,7 +87,7 @@ def _parse(text: str) -> URL:
         url = make_url(text.strip())
     except (ArgumentError, ValueError):
         raise ConfigError(f"The history URL cannot be read. {_FORMS}") from None
-    url = url.set(drivername=_DRIVERS.get(url.drivername, url.drivername))
+    url = url.set(drivername=DRIVERS.get(url.drivername, url.drivername))
     if url.get_backend_name() not in _EXTRAS:
         raise ConfigError(f"History cannot be kept in {url.get_backend_name()!r}. {_FORMS}")
     if url.get_backend_name() != "sqlite":
