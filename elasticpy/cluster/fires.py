@@ -31,9 +31,7 @@ class Fires:
         """Each with the zxid that created it, which is a request's position."""
         self._timer: Timer | None = None
         self._keys = view.session.follow(scope, Children(view.tree.outcomes, True), self.wake.set)
-        self._triggers = view.session.follow(
-            scope, Children(view.tree.triggers, True), self._triggered
-        )
+        view.session.follow(scope, Children(view.tree.triggers, True), self._triggered)
         self._converting = self._concluding = False
         scope.spawn(self._tend())
 

@@ -63,7 +63,6 @@ class Detail(Summary):
         self.recent = past is not None and query.get("runs") != "latest"
         self.colours = {w.instance: f"w{at % _COLOURS}" for at, w in enumerate(status.workers)}
         self.unowned = [shard.shard for shard in status.shards if shard.owner is None]
-        self.open_runs = sum(shard.open_run is not None for shard in status.shards)
         self.troubled = sorted({shard for problem in status.problems for shard in problem.shards})
         chosen = self.troubled if query.get("show") == "problems" else range(status.total)
         sought = whole_number(query.get("shard")) // SHARDS_PER_PAGE + 1
