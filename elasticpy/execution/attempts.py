@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from elasticpy.core.attempt import Cause, Ending, Facts, Stopped, Yielded
 from elasticpy.core.progress import Amounts
@@ -17,6 +17,11 @@ Done = Callable[[], None]
 
 def _nothing(*_: object) -> None:
     pass
+
+
+class Keyed(Protocol):
+    @property
+    def key(self) -> str: ...
 
 
 class Attempt:
@@ -39,7 +44,7 @@ class Attempt:
         self.end_stream = False
         self.worker_sentinel: Sentinel | None = None
         self.timed_out: float | None = None
-        self.timer: object = None
+        self.timer: Keyed | None = None
         """The timer that its runner process works on, as a timers job announced it."""
         self.queued: Done = _nothing
         """Is called when the handler waits for the event loop, which is not its own time."""

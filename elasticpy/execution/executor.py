@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
+from msgspec.structs import replace
+
 from elasticpy.context import ShardContext
-from elasticpy.core.attempt import Cause, Ending, Stopped
+from elasticpy.core.attempt import Ending, Raised, Stopped
 from elasticpy.core.job.config import JobConfig
 from elasticpy.errors import ElasticpyError
 from elasticpy.execution.attempts import Attempt
@@ -25,7 +27,7 @@ from elasticpy.execution.threads import Threads
 if TYPE_CHECKING:
     from elasticpy.execution.processes.pool import Runners
 
-_SECONDS_TO_BLAME = 3
+_SECONDS_TO_FOLLOW_UP = 3
 
 Unfit = Callable[[str, ElasticpyError], object]
 """Is given the event to log, and the cause."""
@@ -51,7 +53,7 @@ class Runnable(Protocol):
 
 
 class _OfTimers(Protocol):
-    def time_out(self, ctx: ShardContext, killed: Any) -> None: ...
+    def follow_up(self, ctx: ShardContext, left: Any) -> None: ...
 
 
 class Executor:
@@ -139,8 +141,11 @@ class Executor:
                 ending: Ending = Stopped(cause)
             elif self._runners and job.isolation == "process":
                 ending = self._runners.run(attempt)
-                if attempt.timer and ending == Stopped(Cause.TIMEOUT):
-                    self._blame_timer(job, attempt)
+                if timer := attempt.timer:
+                    self._follow_up(job, attempt)
+                    if isinstance(ending, Raised):
+                        reason = f"{ending.reason} while timer {timer.key} ran"
+                        ending = replace(ending, reason=reason)
             else:
                 ctx = self._context(job, attempt)
                 ending = call_plain(job.handler, job.listeners, ctx, partial(_finish, attempt))
@@ -150,12 +155,12 @@ class Executor:
         if failure := patched_late():
             self._on_unfit("worker.failed", failure)
 
-    def _blame_timer(self, job: Runnable, attempt: Attempt) -> None:
+    def _follow_up(self, job: Runnable, attempt: Attempt) -> None:
         """The database may be what hung. A write that lands later is safe, by the row's version."""
         timers, recorded = cast(_OfTimers, job.target), threading.Event()
-        record = partial(timers.time_out, self._context(job, attempt), attempt.timer)
+        record = partial(timers.follow_up, self._context(job, attempt), attempt.timer)
         self.run_hook(record, lambda ending: recorded.set())
-        recorded.wait(_SECONDS_TO_BLAME)
+        recorded.wait(_SECONDS_TO_FOLLOW_UP)
 
     def _context(self, job: Runnable, attempt: Attempt) -> ShardContext:
         return ShardContext(attempt.facts, attempt, self._lifespans.state(job.lifespans))

@@ -10,8 +10,9 @@ from elasticpy.core.timers import Census, TimerSource
 from elasticpy.data.database.connect import is_async_database
 from elasticpy.data.fence.block import parse_idle
 from elasticpy.data.fence.undone import refuse_undone
+from elasticpy.data.timers.orphans import TimerInHand
 from elasticpy.data.timers.records import StoredTimer
-from elasticpy.data.timers.run import Rehearsal, TimerInHand, TimerRun
+from elasticpy.data.timers.run import Rehearsal, TimerRun
 from elasticpy.data.timers.table import TimerTable
 from elasticpy.data.timers.timers import Timers, access_of
 from elasticpy.errors import ConfigError, Fail
@@ -56,13 +57,13 @@ class TimersJob(TimerSource):
     def census(self) -> Census:
         return self._ask(TimerTable.census)
 
-    def time_out(self, ctx: ShardContext, killed: TimerInHand) -> None:
-        """In the worker, for a runner that was killed before it could record its timeout."""
+    def follow_up(self, ctx: ShardContext, left: TimerInHand) -> None:
+        """In the worker, for a runner that died in the middle of a timer."""
 
         def record(target: Any) -> None:
             with self._access.connection(target) as database:
                 run = TimerRun(ctx, database, lambda timer, tx: None, self._idle_ms, None)
-                run.follow_up(killed)
+                run.follow_up(left)
 
         if is_async_database(self._access.target):
             from sqlalchemy.util import greenlet_spawn

@@ -12,7 +12,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from elasticpy.context import ShardContext, control_of
 from elasticpy.core.attempt import Cause, Raised
@@ -23,7 +23,8 @@ from elasticpy.data.database.port import Database
 from elasticpy.data.database.refusals import collided
 from elasticpy.data.fence.sql import dialect_of
 from elasticpy.data.fence.statements import Statements
-from elasticpy.data.timers.records import StoredTimer, TimerRow, new_version
+from elasticpy.data.timers.orphans import Marks, TimerInHand, end_query
+from elasticpy.data.timers.records import StoredTimer, TimerRow
 from elasticpy.data.timers.sql import FORMAT
 from elasticpy.data.timers.table import TimerTable
 from elasticpy.data.timers.timers import RunningTimer, running
@@ -43,13 +44,6 @@ _SAFE_ON_SQLITE = re.compile(r"\s*(SELECT|INSERT|UPDATE|DELETE|REPLACE)\b", re.I
 
 class _Overtaken(BaseException):
     """Someone else has changed the timer, or is changing it."""
-
-
-class TimerInHand(NamedTuple):
-    """A runner is killed at the timeout, so it tells its worker this before each timer."""
-
-    row: TimerRow
-    mark: int
 
 
 class Rehearsal:
@@ -82,9 +76,8 @@ class TimerRun:
         self._now = rehearsal.now if rehearsal else None
         self._table = TimerTable(database, ctx.job, self._now)
         self._statements = Statements(dialect_of(database.dialect))
-        link = self._control.link
-        self._runner = link if config.timeout and isinstance(link, RunnerLink) else None
-        self._mark = new_version()
+        link, facts = self._control.link, self._control.facts
+        self._marks = Marks(self._table, facts, link) if isinstance(link, RunnerLink) else None
         self._ran = 0
         self._latest = 0
         self._failed: list[tuple[str, str, BaseException | None]] = []
@@ -100,10 +93,10 @@ class TimerRun:
             self._begin()
             self._work()
         finally:
-            if self._runner:
-                self._runner.announce(None)
-                self._try_all(self._table.dialect.unmark_run)
-            self._try_all(self._table.dialect.end_run)
+            if self._marks:
+                self._marks.end_run()
+            with suppress(Exception):
+                self._run_all(self._table.dialect.end_run)
             if self._ran:
                 self._ctx.log.info("timers.ran", count=self._ran, lateness=self._latest / 1000)
         if self._failed:
@@ -113,11 +106,11 @@ class TimerRun:
         if self._too_new:
             self._too_new.checked()
 
-    def follow_up(self, killed: TimerInHand) -> None:
-        """In the worker: does what a runner that was killed at its timeout could not."""
-        self._mark = killed.mark
-        self._try_all(self._table.dialect.end_marked)
-        self._time_out(killed.row, None)
+    def follow_up(self, left: TimerInHand) -> None:
+        """In the worker: does what a runner that died in the middle of a timer could not."""
+        end_query(self._table, left.mark)
+        if self._control.link.seen() is Cause.TIMEOUT:
+            self._time_out(left.row, None)
 
     def _time_out(self, row: TimerRow, error: BaseException | None) -> None:
         limit = format_duration(self._config.timeout or 0)
@@ -132,18 +125,14 @@ class TimerRun:
                     "with its timer's end. Give Timers an engine without that isolation_level."
                 )
         self._run_all(self._table.dialect.begin_run)
-        if self._runner:
-            self._try_all(self._table.dialect.mark_run)  # A server may have no named locks.
-
-    def _try_all(self, statements: tuple[str, ...]) -> None:
-        with suppress(Exception):
-            self._run_all(statements)
+        if self._marks:
+            self._marks.begin_run()
 
     def _run_all(self, statements: tuple[str, ...]) -> None:
         idle_seconds = math.ceil(self._idle_ms / 1000)
         for statement in statements:
             with self._database.transaction():
-                self._table.run(statement, idle_seconds=idle_seconds, mark=self._mark)
+                self._table.run(statement, idle_seconds=idle_seconds)
 
     def _work(self) -> None:
         ctx, table = self._ctx, self._table
@@ -163,6 +152,8 @@ class TimerRun:
                     continue
                 wary = row.interruptions or self._control.facts.follows_trouble
                 passed += not (self._attempt_warily if wary else self._attempt)(row)
+                if self._marks:
+                    self._marks.end_timer()
                 if time.monotonic() >= deadline:
                     return
             if not page or (len(page) < _PAGE and not alone):
@@ -229,10 +220,8 @@ class TimerRun:
             self._row, self._tx, self._driver = row, tx, getattr(tx, "connection", None)
             self._row = row = row if unmarked else row.caught_up(self._ctx.job, now)
             timer = row.timer()
-            if self._runner:
-                for statement in dialect.mark_timer:
-                    table.run(statement, mark=self._mark)
-                self._runner.announce(TimerInHand(row, self._mark))
+            if self._marks:
+                self._marks.begin_timer(row)
             self._call(row, timer, tx)
             for statement in dialect.end_timer:
                 table.run(statement)

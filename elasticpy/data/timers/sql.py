@@ -66,10 +66,7 @@ class TimerDialect:
     unmark_run: tuple[str, ...] = ()
     mark_timer: tuple[str, ...] = ()
     end_marked: tuple[str, ...] = ()
-    """A killed runner's query goes on, and keeps its locks. These end it, and wait until it has.
-
-    It is known by a lock that it took, since a pooler may have given its connection to another.
-    """
+    """These four are for `orphans.py`."""
     one_writer: bool = False
     """Whether a write locks the whole database."""
 
@@ -89,7 +86,7 @@ _DIALECTS = {
         now="CAST(FLOOR(EXTRACT(EPOCH FROM statement_timestamp()) * 1000) AS BIGINT)",
         has_ctid=True,
         limit_idling="set_config('idle_in_transaction_session_timeout', :idle_ms, true)",
-        mark_timer=("SELECT pg_advisory_xact_lock(:mark)",),
+        mark_timer=("SELECT pg_try_advisory_xact_lock(:mark)",),
         end_marked=(
             "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' "
             "AND (CAST(classid AS BIGINT) << 32 | CAST(objid AS BIGINT)) = :mark",

@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import create_async_engine
@@ -64,4 +65,12 @@ def queries(ctx, timer, tx):
     tx.execute(sa.text("UPDATE stock SET sold = sold + 1"))
     if timer.key == "slow":
         querying.set(timer.key, after="1h", tx=tx)
+        tx.execute(sa.text(ENDLESS[engine.dialect.name]))
+
+
+@app.timers(Timers("stalling", engine), isolation="process", retries=0, retry_backoff="10ms")
+def stalls_once(ctx, timer, tx):
+    tx.execute(sa.text("UPDATE stock SET sold = sold + 1"))
+    if not (runner := Path("runner")).exists():
+        runner.write_text(str(os.getpid()))
         tx.execute(sa.text(ENDLESS[engine.dialect.name]))
