@@ -138,11 +138,14 @@ class Runs:
         attempt.reporting = self._post_progress
         held.attempt = attempt
         self._slots.occupy(attempt)
-        if timeout := config.timeout:
-            isolated = self._view.job.isolation == "process"
-            self._limit(held, attempt, timeout / 1000 + _RUNNER_LOADS_IN * isolated)
+        timeout = config.timeout / 1000 if config.timeout else None
+        if view.job.isolation == "process":
+            self._limit(held, attempt, timeout and timeout + _RUNNER_LOADS_IN)
+            attempt.loaded = partial(self._loop.post, self._runner_loaded, held, attempt, timeout)
+        elif timeout:
+            self._limit(held, attempt, timeout)
             attempt.queued = partial(self._loop.post, self._limit, held, attempt, None)
-            attempt.loaded = partial(self._loop.post, self._limit, held, attempt, timeout / 1000)
+            attempt.loaded = partial(self._loop.post, self._limit, held, attempt, timeout)
         self._running += 1
         self._next_sweep = self._next_sweep or self._scope.after(_WATCH_AFTER, self._watch_running)
         self._executor.start(self._view.job, attempt)
@@ -179,6 +182,11 @@ class Runs:
                 held.watch = view.session.follow(self._scope, request, partial(_on_running, held))
         if not all(held.watch for held in unwatched):
             self._next_sweep = self._scope.after(_WATCH_AFTER, self._watch_running)
+
+    def _runner_loaded(self, held: _Open, attempt: Attempt, timeout: float | None) -> None:
+        """A runner's start-up is lateness, and no part of the shard's duration."""
+        held.started = self._view.now()
+        self._limit(held, attempt, timeout)
 
     def _limit(self, held: _Open, attempt: Attempt, seconds: float | None) -> None:
         loop = self._loop

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+from datetime import datetime
 from itertools import pairwise
 
 import psutil
@@ -420,6 +421,23 @@ def test_a_runners_start_is_not_timed_and_no_log_line_can_fail_its_attempt(clust
     worker = triggered(cluster)
     worker.wait_for("run.succeeded")
     assert worker.events("paid", method_name="card")
+
+
+def test_a_runners_start_is_no_part_of_its_shards_duration(cluster):
+    cluster.define("""
+        import sys
+        if sys.argv[0] == "-c":
+            time.sleep(0.2)
+            (HERE / "imported").write_text(str(time.time()))
+
+        @app.job("job", isolation="process")
+        def job(ctx):
+            pass
+    """)
+    run = triggered(cluster).wait_for("run.succeeded")
+    imported = float((cluster.folder / "imported").read_text())
+    assert datetime.fromisoformat(run["started"]).timestamp() > imported - 0.01
+    assert cluster.cursor("job", 0).usual == round(run["duration"] * 1000)
 
 
 def test_a_child_that_a_handler_forks_can_be_terminated(cluster):
