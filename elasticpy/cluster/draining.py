@@ -53,9 +53,22 @@ class Drain:
         self._checking = False
         if self._is_done():
             return self._finish()
+        if self._only_writes_are_left():
+            self._last_call = self._last_call or self._scope.after(_LAST_WRITES, self._end_writes)
+        elif self._last_call:
+            # A claim that was in flight has landed, and its run has the whole grace.
+            self._last_call.cancel()
+            self._last_call = None
+
+    def _only_writes_are_left(self) -> bool:
         hooks = any(member.calling_hook for member in self._members.values())
-        if self._slots.empty and not (hooks or self._last_call):
-            self._last_call = self._scope.after(_LAST_WRITES, self._give_up)
+        return self._slots.empty and not hooks
+
+    def _end_writes(self) -> None:
+        self._last_call = None
+        # A hook whose lock was in flight begins with no call of `check`.
+        if self._only_writes_are_left():
+            self._finish()
 
     def _end_grace(self) -> None:
         self._slots.cancel(Cause.GRACE)
