@@ -48,8 +48,10 @@ class Aftermath:
             if record is None or record.concluded:
                 return
             if record.owed_to:
+                # Outside the `try`: the loss of our own plan is no reason to pass a follower over.
+                doubted = view.plan.doubts(node.czxid)
                 try:
-                    await self._deliver(key, node, record)
+                    await self._deliver(key, node, record, doubted)
                 except ElasticpyError as error:
                     await self._pass_over(key, node, record, error)
             elif record.finished or not view.job.hooks("after_fire"):
@@ -143,11 +145,11 @@ class Aftermath:
         paths = [view.tree.cursor(shard, plan.generation) for shard in range(plan.total)]
         return set().union(*await view.session.scan(paths, shown)) if fires else set()
 
-    async def _deliver(self, key: str, node: Node, record: FireRecord) -> None:
+    async def _deliver(self, key: str, node: Node, record: FireRecord, doubted: bool) -> None:
         view, follower, after = self._view, record.owed_to[0], _past_first_follower(record)
         assert record.delivery
-        doubted = replace(record.delivery, results={}, skip=IN_DOUBT)
-        data = tree.encode(doubted if view.plan.doubts(node.czxid) else record.delivery)
+        skipped = replace(record.delivery, results={}, skip=IN_DOUBT)
+        data = tree.encode(skipped if doubted else record.delivery)
         inbox = tree.JobTree(view.tree.namespace, follower).inbox(view.job.name)
         waiting = view.session.ask(Count(inbox))
         # The name sorts by age, and no two fires share it.

@@ -12,6 +12,7 @@ from elasticpy.cluster.leading import aftermath
 from elasticpy.core.attempt import Declined, Raised, Returned
 from elasticpy.core.results import Upstreams
 from elasticpy.registry import tree
+from elasticpy.registry.port import Delete, Set, Transact
 from tests.cluster.test_restoring import WAYS_BACK
 
 
@@ -660,3 +661,24 @@ def test_a_rerun_says_that_it_no_longer_knows_whether_the_fire_succeeded(lab):
     at = datetime.fromtimestamp(lab.started()[0].fire / 1000, UTC)
     (note,) = lab.admin.rerun("job", at=at, shards=[1]).notes
     assert "runs on shard 1 even if it succeeded" in note
+
+
+def test_a_fire_flows_down_though_its_plan_goes_missing_just_before_the_delivery(lab):
+    paths = lab.define("export")
+    lab.define("report", after="export")
+    lab.start()
+    lab.run(2)
+    answer = lab.server.answer
+
+    def lose_the_plan(session, request):
+        ops = request.ops if isinstance(request, Transact) else ()
+        if any(isinstance(op, Set) and b'"owed_to"' in op.data for op in ops):
+            lab.server.answer = answer
+            lab.client.transact([Delete(paths.plan)])
+        return answer(session, request)
+
+    lab.server.answer = lose_the_plan
+    lab.admin.trigger("export")
+    lab.run(20)
+    assert lab.events("job.damaged")
+    assert (len(lab.started("export")), len(lab.started("report"))) == (1, 1)
