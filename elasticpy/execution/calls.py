@@ -21,10 +21,8 @@ from elasticpy.execution.listeners import Fire, Listener, overrides
 Finish = Callable[[Any], Any]
 
 
-def call(
-    handler: Handler, listeners: Sequence[Listener], ctx: ShardContext, finish: Finish = finish
-) -> Ending:
-    """Runs a plain or `async` handler to its end. `finish` waits for what turns out to be async."""
+def call(handler: Handler, listeners: Sequence[Listener], ctx: ShardContext) -> Ending:
+    """Runs a plain or `async` handler to its end."""
     if is_async(handler):
         ending: Ending = finish(acall(handler, listeners, ctx))
         return ending
@@ -32,10 +30,11 @@ def call(
 
 
 def call_plain(
-    handler: Handler, listeners: Sequence[Listener], ctx: ShardContext, finish: Finish
+    handler: Handler, listeners: Sequence[Listener], ctx: ShardContext, wait: Finish
 ) -> Ending:
+    """`wait` finishes what turns out to be async, except `after_run`, which nothing cancels."""
     # A thread serves many runs, and what one of them binds must not reach the next.
-    return copy_context().run(_call, handler, listeners, ctx, finish)
+    return copy_context().run(_call, handler, listeners, ctx, wait)
 
 
 def _call(
