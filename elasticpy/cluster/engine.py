@@ -13,6 +13,7 @@ from elasticpy.cluster.runtime.lease import Heartbeat, Lease
 from elasticpy.cluster.runtime.loop import Loop, Scope
 from elasticpy.cluster.runtime.session import Session
 from elasticpy.cluster.runtime.slots import Slots
+from elasticpy.cluster.runtime.throttle import Throttle
 from elasticpy.cluster.setup import Setup
 from elasticpy.cluster.view import JobView, Presence
 from elasticpy.core.attempt import Cause
@@ -51,7 +52,8 @@ class Engine:
         self._memories = {job.name: Memory() for job in setup.jobs}
         self._refused: dict[str, ElasticpyError] = {}
         self._life = Scope(loop, self._crash)
-        self._last_complaint: float | None = None
+        self._outage: Throttle | None = None
+        """While the registry is unreachable: how often we say so."""
         self._timeout = 0.0
         self._backoff = Backoff()
         self._had_lease = False
@@ -90,9 +92,8 @@ class Engine:
         if isinstance(notice, Connected):
             self._connected(notice)
         elif isinstance(notice, Disconnected):
-            now = self._loop.clock.monotonic()
-            if self._last_complaint is None or now > self._last_complaint + _COMPLAIN_EVERY:
-                self._last_complaint = now
+            self._outage = self._outage or Throttle(_COMPLAIN_EVERY)
+            if self._outage.lets_through(self._loop.clock.monotonic()):
                 where = self._setup.registry.name
                 remedy = "Still trying; check it, and --registry."
                 remedy = f"Still trying. {notice.advice}" if notice.advice else remedy
@@ -125,9 +126,9 @@ class Engine:
                 session_timeout=float(notice.timeout),
                 jobs=[job.name for job in setup.jobs],
             )
-        elif self._last_complaint is not None:
+        elif self._outage:
             self._emit("registry.connected")
-        self._last_complaint = None
+        self._outage = None
         self._timeout = notice.timeout
         self._heartbeat.connected(notice.timeout)
         if self._presence is None:
