@@ -8,7 +8,16 @@ from elasticpy.core.job.config import MAX_SHARDS
 from elasticpy.core.plan import Plan
 from elasticpy.core.timeline import Timeline
 from elasticpy.registry import tree
-from elasticpy.registry.port import MAX_REQUEST_BYTES, Create, Delete, Op, Set, chunks, size_of
+from elasticpy.registry.port import (
+    MAX_REQUEST_BYTES,
+    Create,
+    Delete,
+    Node,
+    Op,
+    Set,
+    chunks,
+    size_of,
+)
 
 _CHUNK = 400
 
@@ -87,8 +96,17 @@ class Mirrors:
         contents = await view.session.children_many([*map(paths.shard, names)])
         mirrors = await view.session.get_many([*map(paths.mirror, range(plan.total))])
         cursors, nodes = await view.read_cursors(plan)
-        ops: list[Op] = []
-        for name, children in zip(names, contents, strict=True):
+        self._repairs = self._surplus(plan, dict(zip(names, contents, strict=True)))
+        if None in cursors:
+            self._repairs += self._replacements(plan, set(names), cursors, nodes)
+            message = "Cursors were missing or unreadable. Their shards go on from now."
+            view.emit("job.repaired", "warning", shards=cursors.count(None), message=message)
+        return {shard: node.data for shard, node in enumerate(mirrors) if node}
+
+    def _surplus(self, plan: Plan, folders: dict[str, list[str] | None]) -> list[Op]:
+        """Deletes for the shards beyond the total, and for other generations' cursors."""
+        paths, ops = self._view.tree, list[Op]()
+        for name, children in folders.items():
             gone = int(name) >= plan.total
             for child in children or ():
                 path = f"{paths.shard(name)}/{child}"
@@ -98,17 +116,20 @@ class Mirrors:
                     ops.append(Delete(path))
             if gone:
                 ops.append(Delete(paths.shard(name)))
-        if None in cursors:
-            data = tree.encode(self._restored(plan, cursors))
-            existing = set(names)
-            for shard in (shard for shard, cursor in enumerate(cursors) if cursor is None):
-                path, node = paths.cursor(shard, plan.generation), nodes[shard]
-                ops += [] if str(shard) in existing else [Create(paths.shard(shard))]
+        return ops
+
+    def _replacements(
+        self, plan: Plan, folders: set[str], cursors: list[Cursor | None], nodes: list[Node | None]
+    ) -> list[Op]:
+        """Writes for the cursors that are missing or unreadable."""
+        paths, ops = self._view.tree, list[Op]()
+        data = tree.encode(self._restored(plan, cursors))
+        for shard, (cursor, node) in enumerate(zip(cursors, nodes, strict=True)):
+            if cursor is None:
+                path = paths.cursor(shard, plan.generation)
+                ops += [] if str(shard) in folders else [Create(paths.shard(shard))]
                 ops.append(Set(path, data, node.version) if node else Create(path, data))
-            message = "Cursors were missing or unreadable. Their shards go on from now."
-            view.emit("job.repaired", "warning", shards=cursors.count(None), message=message)
-        self._repairs = ops
-        return {shard: node.data for shard, node in enumerate(mirrors) if node}
+        return ops
 
     def _restored(self, plan: Plan, cursors: list[Cursor | None]) -> Cursor:
         """Nobody knows what the shard has run, so it owes nothing that it might have."""
