@@ -233,13 +233,10 @@ class Leader:
         jobs, name = self._setup.catalog.jobs.values(), self._view.job.name
         followers = {job.name for job in jobs if name in job.config.after}
         left = self._patient_until - self._scope.loop.clock.monotonic()
-        if (
-            waits := left > 0
-            and plan.segments[-1].at is None
-            and not followers <= {*plan.followers}
-        ):
-            self._scope.after(left, self.wake.set)
-        return waits
+        if left <= 0 or plan.segments[-1].at is not None or followers <= {*plan.followers}:
+            return False
+        self._scope.after(left, self.wake.set)
+        return True
 
     async def _too_new(self, seen: SeenPlan, config: JobConfig) -> str | None:
         """In a rolling upgrade, a plan that an older worker cannot read would stop its shards."""
@@ -268,11 +265,11 @@ class Leader:
         )
 
     async def _thaw(self, seen: SeenPlan, plan: Plan, wanted: Wanted) -> bool:
-        if (cursors := await self._all_cursors(seen)) is None:
+        if (found := await self._all_cursors(seen)) is None:
             return await self._tidy(seen)
-        return await self._publish(
-            seen, leading.thaw(plan, wanted, cursors[0], self._view.now()), wanted
-        )
+        cursors, _ = found
+        thawed = leading.thaw(plan, wanted, cursors, self._view.now())
+        return await self._publish(seen, thawed, wanted)
 
     async def _close(self, seen: SeenPlan, wanted: Wanted) -> bool:
         """Changes the total if every shard has settled what the old one owes."""
