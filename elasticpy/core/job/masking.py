@@ -13,7 +13,8 @@ _IN_TEXT = (
     re.compile(r"(?i)(\b(?:bearer|basic) +)[^\s'\",]+"),
     re.compile(
         rf"(?i)((?:{_WORDS})[\w-]{{0,40}}\\?[\"']? ?[=:] *)"
-        r"(?:\\?\"[^\"\n]*\"|'[^'\n]*'|[^\s,;&]+)"
+        # `excerpt` searches only the start of a value, which may end before the quote does.
+        r"(?:\\?\"[^\"\n]*(?:\"|\Z)|'[^'\n]*(?:'|\Z)|[^\s,;&]+)"
     ),
     re.compile(rf"(?i)(--[\w-]{{0,40}}(?:{_WORDS}) +)\S+"),
 )
