@@ -194,22 +194,21 @@ def _ready(descriptor: int, events: int, wait: float) -> bool:
 
 
 def _fix_for(message: str) -> str:
-    for pattern, fix in _REFUSALS.items():
-        if re.search(pattern, message):
-            return fix
-    fixes = [
-        next((fix for words, fix in _REFUSALS_OF_A_TRY.items() if re.search(words, line)), "")
-        for line in message.splitlines()
-        if "failed: " in line
-    ]
+    if fix := _look_up(_REFUSALS, message):
+        return fix
+    tries = (line for line in message.splitlines() if "failed: " in line)
+    fixes = [_look_up(_REFUSALS_OF_A_TRY, line) for line in tries]
     return fixes[0] if fixes and all(fixes) else ""
 
 
 def _advice_for(message: str) -> str:
-    for pattern, advice in _LIMITS.items():
-        if re.search(pattern, message):
-            return f"{advice}, or close connections that are not needed."
-    return ""
+    advice = _look_up(_LIMITS, message)
+    return advice and f"{advice}, or close connections that are not needed."
+
+
+def _look_up(remedies: dict[str, str], message: str) -> str:
+    """That of the first pattern which the message holds, if any."""
+    return next((remedy for pattern, remedy in remedies.items() if re.search(pattern, message)), "")
 
 
 def cause_of(error: object) -> str:
