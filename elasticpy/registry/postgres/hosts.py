@@ -36,13 +36,29 @@ SELECT json_build_object(
     'encoding', current_setting('server_encoding'),
     'system', (SELECT system_identifier FROM pg_control_system()),
     'timeline', CASE WHEN NOT pg_is_in_recovery()
-        THEN left(pg_walfile_name(pg_current_wal_lsn()), 8) END,
+        THEN left(pg_walfile_name(pg_current_wal_lsn()), 8) ELSE '' END,
     'has_schema', EXISTS (SELECT FROM pg_namespace WHERE nspname = {0}),
     'keyed', ARRAY(SELECT relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
         JOIN pg_index ON indrelid = c.oid WHERE nspname = {0} AND indisprimary),
     'installed', EXISTS (SELECT FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace
         WHERE nspname = {0} AND proname = 'registry_format'))
 """
+
+
+class _Survey(msgspec.Struct, frozen=True):
+    """What a server says of itself, and of our schema."""
+
+    standby: bool
+    read_only: bool
+    encoding: str
+    system: int
+    """The same on a primary and its standbys."""
+    timeline: str
+    """Eight hex digits, which rise with each promotion. Empty on a standby."""
+    has_schema: bool
+    keyed: list[str]
+    """The schema's tables that have a primary key."""
+    installed: bool
 
 
 class Hosts:
@@ -134,18 +150,18 @@ class Hosts:
                 silent.append((number, options))
         return [*primaries, *others, *silent]
 
-    def _ask(self, options: dict[str, Any], seconds: float) -> Any:
+    def _ask(self, options: dict[str, Any], seconds: float) -> _Survey | None:
         """What a primary says of itself, if it does so in time. It writes nothing."""
         deadline = time.monotonic() + seconds
         with (
             contextlib.suppress(ConnectionFailed, OSError),
             contextlib.closing(PgConnection(options, self.schema, seconds, deadline)) as link,
         ):
-            return None if (found := self._survey(link))["standby"] else found
+            return None if (found := self._survey(link)).standby else found
         return None
 
-    def _is_former(self, primary: Any) -> bool:
-        return bool(primary["timeline"] < self._timelines[primary["system"]])
+    def _is_former(self, primary: _Survey) -> bool:
+        return primary.timeline < self._timelines[primary.system]
 
     def _try(
         self, options: dict[str, Any], patience: float, greet: Callable[[PgConnection], T]
@@ -166,27 +182,27 @@ class Hosts:
             fix = f"Use version {_OLDEST_SERVER} or later."
             raise ConnectionFailed(f"it is PostgreSQL {link.version}", fix=fix)
         found = self._survey(link)
-        if found["standby"]:
+        if found.standby:
             raise ConnectionFailed(
                 "it is a read-only standby, and the registry needs the primary (the URL may list "
                 "both)"
             )
-        if found["read_only"]:
+        if found.read_only:
             raise ConnectionFailed(
                 "it is read-only, since default_transaction_read_only is on",
                 advice="Set default_transaction_read_only = off where it was turned on: for the "
                 "role, the database or the server, or in the URL's options.",
             )
-        if found["encoding"] != "UTF8":
+        if found.encoding != "UTF8":
             fix = "Name a database whose encoding is UTF8."
-            raise ConnectionFailed(f"its encoding is {found['encoding']}", fix=fix)
+            raise ConnectionFailed(f"its encoding is {found.encoding}", fix=fix)
         if self._is_former(found):
             raise ConnectionFailed(
                 "it is a former primary, whose standby has been promoted (if it was put back on "
                 "purpose, restart this process)"
             )
-        if not found["installed"]:
-            self._install(link, found["has_schema"])
+        if not found.installed:
+            self._install(link, found.has_schema)
         if (stored := int(link.call("registry_format"))) != schema.FORMAT:
             raise ConnectionFailed(
                 f"its schema has format {stored}, and this release reads format {schema.FORMAT}",
@@ -194,18 +210,19 @@ class Hosts:
             )
         # A dump brings the keys last. A write before then doubles rows, so that they never come,
         # and without them two clients could create one node.
-        if found["installed"] and (bare := set(schema.TABLES) - set(found["keyed"])):
+        if found.installed and (bare := set(schema.TABLES) - set(found.keyed)):
             raise ConnectionFailed(
                 f"its table {min(bare)} is missing or has no primary key",
                 advice="If no dump is being loaded now, drop the schema and load the dump again.",
             )
 
-    def _survey(self, link: PgConnection) -> Any:
-        found = msgspec.json.decode(link.run(_SURVEY.format(link.literal(self.schema))))
-        if not found["standby"]:
+    def _survey(self, link: PgConnection) -> _Survey:
+        answer = link.run(_SURVEY.format(link.literal(self.schema)))
+        found = msgspec.json.decode(answer, type=_Survey)
+        if not found.standby:
             with self._noting:
-                known = self._timelines.get(found["system"], "")
-                self._timelines[found["system"]] = max(known, found["timeline"])
+                known = self._timelines.get(found.system, "")
+                self._timelines[found.system] = max(known, found.timeline)
         return found
 
     def _install(self, link: PgConnection, has_schema: bool) -> None:
@@ -215,7 +232,7 @@ class Hosts:
         except ConnectionFailed as error:
             if error.code not in _MADE_BY_ANOTHER:
                 raise
-            if not self._survey(link)["installed"]:
+            if not self._survey(link).installed:
                 fix = "Give the registry a schema of its own, with ?schema=NAME after the URL."
                 raise ConnectionFailed(str(error), fix=fix) from None
 
