@@ -109,12 +109,11 @@ class _EmbeddedSession:
                     self._serve(store)
                     store.end_session(self._id)
             except SessionGone:
-                self._closing = True
-                self._disconnect(Expired())
+                return self._disconnect(Expired())
             except (OSError, sqlite3.Error, ConfigError) as error:
                 self._disconnect(Disconnected(str(error)))
                 time.sleep(_HOUSEKEEPING)
-        self._disconnect(Disconnected("closed"), tell=False)
+        self._disconnect(Disconnected("closed"))
 
     def _connect(self, store: NodeStore) -> None:
         if self._id:
@@ -127,12 +126,11 @@ class _EmbeddedSession:
         self._requests.open()
         self._listener(Connected(self._id, self._timeout, "127.0.0.1"))
 
-    def _disconnect(self, notice: Disconnected | Expired, *, tell: bool = True) -> None:
+    def _disconnect(self, notice: Disconnected | Expired) -> None:
         waiting = [*self._taken, *self._requests.shut()]
         self._taken.clear()
         self._watches.fire_all()
-        if tell:
-            self._listener(notice)
+        self._listener(notice)
         fail(waiting)
 
     def _serve(self, store: NodeStore) -> None:
