@@ -10,6 +10,7 @@ from elasticpy.errors import ElasticpyError
 MAX_REQUEST_BYTES = 512 * 1024
 ANY_VERSION = -1
 _OP_OVERHEAD = 96
+_READ_OVERHEAD = 16
 
 
 class Node(Struct, frozen=True, gc=False):
@@ -57,11 +58,14 @@ class Committed(Struct, frozen=True, gc=False):
     time: int
 
 
+ConflictKind = Literal["missing", "exists", "version", "not_empty"]
+
+
 class Conflict(Struct, frozen=True, gc=False):
     """The operation at `index` failed, so none was applied."""
 
     index: int
-    kind: Literal["missing", "exists", "version", "not_empty"]
+    kind: ConflictKind
 
 
 class Get(Struct, frozen=True, gc=False):
@@ -221,6 +225,10 @@ def size_of(op: Op) -> int:
     return _OP_OVERHEAD + path + len(getattr(op, "data", b""))
 
 
+def _size_of_read(path: str) -> int:
+    return _READ_OVERHEAD + len(path.encode())
+
+
 def check_size(request: Call, chroot: str = "") -> None:
     """ZooKeeper drops the connection over a request of 1 MB, with all else that is in flight.
 
@@ -229,7 +237,7 @@ def check_size(request: Call, chroot: str = "") -> None:
     if isinstance(request, Transact):
         count, size = len(request.ops), sum(map(size_of, request.ops))
     elif isinstance(request, GetMany | ChildrenMany):
-        count, size = len(request.paths), sum(len(path.encode()) + 16 for path in request.paths)
+        count, size = len(request.paths), sum(map(_size_of_read, request.paths))
     else:
         return
     if size > MAX_REQUEST_BYTES:
@@ -243,7 +251,7 @@ def check_size(request: Call, chroot: str = "") -> None:
 
 def chunks(items: Sequence[T], size: int = 400) -> list[Sequence[T]]:
     """Paths or operations in parts of one length, each well within the limit of a request."""
-    sizes = (len(item.encode()) + 16 if isinstance(item, str) else size_of(item) for item in items)
+    sizes = (_size_of_read(item) if isinstance(item, str) else size_of(item) for item in items)
     # An even length keeps together the pairs that are read side by side.
     size = max(min(size, MAX_REQUEST_BYTES // 4 // max(sizes, default=1) * 2), 1)
     return [items[start : start + size] for start in range(0, len(items), size)]

@@ -2,13 +2,13 @@
 
 import secrets
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from elasticpy.registry.polled import SessionGone, parent_of
-from elasticpy.registry.port import Committed, Conflict, Create, Delete, Node, Op, Set
+from elasticpy.registry.port import Committed, Conflict, ConflictKind, Create, Delete, Node, Op, Set
 from elasticpy.registry.postgres.link import ConnectionFailed, PgConnection
 
 
@@ -40,7 +40,7 @@ class ReadResult(Struct):
 class _Written(Struct):
     session: int
     zxid: int
-    results: list[tuple[int, int | Literal["missing", "exists", "version", "not_empty"]]]
+    results: list[tuple[int, int | ConflictKind]]
 
 
 _READING: msgspec.json.Decoder[ReadResult | None] = msgspec.json.Decoder(ReadResult | None)

@@ -6,9 +6,18 @@ transactions cost several times what packing them here does.
 
 import struct
 from collections.abc import Iterable, Sequence
-from typing import Any
 
-from elasticpy.registry.port import Check, Committed, Conflict, Create, Delete, Node, Op, Set
+from elasticpy.registry.port import (
+    Check,
+    Committed,
+    Conflict,
+    ConflictKind,
+    Create,
+    Delete,
+    Node,
+    Op,
+    Set,
+)
 
 _CREATE, _DELETE, _GET, _SET, _CHILDREN, _CHECK, _ERROR = 1, 2, 4, 5, 8, 13, -1
 _INT = struct.Struct("!i")
@@ -17,7 +26,12 @@ _HEADER_AND_LENGTH = struct.Struct("!i?ii")
 _STAT = struct.Struct("!qqqqiiiqiiq")
 _END = _HEADER.pack(-1, True, -1)
 _NO_NODE = -101
-_CONFLICTS: dict[int, Any] = {-101: "missing", -110: "exists", -103: "version", -111: "not_empty"}
+_CONFLICTS: dict[int, ConflictKind] = {
+    _NO_NODE: "missing",
+    -110: "exists",
+    -103: "version",
+    -111: "not_empty",
+}
 
 
 class Refusal(int):
