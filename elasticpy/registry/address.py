@@ -47,7 +47,7 @@ class Address:
         if self.postgres:
             url.parse(self.where)
         elif not self.embedded:
-            _check_hosts(self.where)
+            _zookeeper_servers(self.where)
 
     @property
     def embedded(self) -> bool:
@@ -62,8 +62,7 @@ class Address:
         """ZooKeeper's hosts and ports, if they are reached with no TLS and no login."""
         if self.embedded or self.postgres or self.tls or self.digest or self.sasl:
             return []
-        hosts = (_HOST.fullmatch(host.strip()) for host in self.where.partition("/")[0].split(","))
-        return [(host[1].strip("[]"), int(host[2] or 2181)) for host in hosts if host]
+        return _zookeeper_servers(self.where)
 
 
 def without_password(address: str) -> str:
@@ -85,10 +84,12 @@ def one_address(registry: str | None, zk: str | None) -> str:
     return registry or zk or ""
 
 
-def _check_hosts(zk: str) -> None:
+def _zookeeper_servers(zk: str) -> list[tuple[str, int]]:
+    """Each host and its port. It refuses an address that is not valid."""
     hosts, _, chroot = zk.partition("/")
     matches = [_HOST.fullmatch(host.strip()) for host in hosts.split(",")]
-    valid = all(match and 0 < int(match[2] or 2181) < 65536 for match in matches)
+    servers = [(match[1].strip("[]"), int(match[2] or 2181)) for match in matches if match]
+    valid = all(matches) and all(0 < port < 65536 for _, port in servers)
     steps = chroot.rstrip("/").split("/") if chroot else []
     if not valid or any(step in ("", ".", "..") for step in steps):
         shown = repr(zk) if not re.search("[@=]", zk) else "with credentials in it"
@@ -96,3 +97,4 @@ def _check_hosts(zk: str) -> None:
             f"The registry's address {shown} is not valid. Write ZooKeeper's host:port,host:port "
             "with an optional /chroot, a postgresql:// URL, or 'embedded' for one machine."
         )
+    return servers
