@@ -11,7 +11,7 @@ from elasticpy.core.cursor import Cursor
 from elasticpy.core.job.config import SKEW_TOLERANCE, JobConfig
 from elasticpy.core.plan import UNOWNED, Closing, Frozen, Plan, Segment
 from elasticpy.core.requests import Orders
-from elasticpy.core.strategies import STANDS_IN, Strategy, assign
+from elasticpy.core.strategies import Strategy, assign
 from elasticpy.core.time.cron.parse import without_hashes
 from elasticpy.core.timeline import Timeline
 
@@ -170,7 +170,7 @@ def reshard(old: Plan, plan: Plan, wanted: Wanted) -> Reshard | None:
     instances = wanted.eligible
     # Under another total the shards hold other work.
     durations = wanted.durations and (wanted.durations if plan.total == old.total else {})
-    shards, complaint = assign(
+    shards, fault = assign(
         wanted.strategy, wanted.job, plan.total, instances, old.assignment(), durations
     )
     owners = [UNOWNED] * plan.total
@@ -181,14 +181,15 @@ def reshard(old: Plan, plan: Plan, wanted: Wanted) -> Reshard | None:
     kept = range(min(old.total, plan.total))
     moved = [shard for shard in kept if old.owner(shard) not in (None, plan.owner(shard))]
     if reasons == [_MEASURED]:
-        if complaint:
-            return Reshard(old, "", [], complaint.replace(STANDS_IN, ", so no shard moves."))
+        if fault:
+            return Reshard(old, "", [], f"The strategy {fault}, so no shard moves.")
         if not moved:
             return None
         was, will = (busiest(each.assignment(), durations or {}) for each in (old, plan))
         reasons = [
             f"by the usual durations, the busiest worker goes from {was:.2f} s to {will:.2f} s"
         ]
+    complaint = fault and f"The strategy {fault}, so STICKY stands in."
     return Reshard(plan, "; ".join(reasons), moved, complaint)
 
 

@@ -120,9 +120,6 @@ RESERVED = frozenset({"AVG_ALLOCATION", "ODEVITY", "ROUND_ROBIN", "STICKY"})
 """The first release's. A user may already have a strategy under any later name, and keeps it."""
 
 
-STANDS_IN = ", so STICKY stands in."
-
-
 def assign(
     strategy: Strategy,
     job: str,
@@ -131,7 +128,10 @@ def assign(
     previous: Assignment,
     durations: UsualDurations | None = None,
 ) -> tuple[dict[str, list[int]], str | None]:
-    """Each instance's shards, and what was wrong with the strategy if STICKY stood in for it."""
+    """Each instance's shards, and the strategy's fault if STICKY stood in for it.
+
+    The fault is in words that can follow "the strategy".
+    """
     ordered = sorted(set(instances), reverse=True)
     if not ordered:
         return {}, None
@@ -144,7 +144,7 @@ def assign(
             return {name: sorted(answer.get(name, ())) for name in ordered}, None
     except (Exception, SystemExit) as error:
         fault = f"raised {type(error).__name__}({str(error)[:200]!r})"
-    return sticky(job, total, ordered, previous), f"The strategy {fault}{STANDS_IN}"
+    return sticky(job, total, ordered, previous), fault
 
 
 def _fault(answer: object, total: int, instances: set[str]) -> str | None:
