@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from elasticpy.core.job import definitions, document
-from elasticpy.core.job.config import Keys, restates_default, typed_value
+from elasticpy.core.job.config import Keys, plain_spelling, restates_default
 from elasticpy.core.job.masking import MASK, excerpt
 from elasticpy.core.job.slips import KEYS
 from elasticpy.errors import ConfigError
@@ -85,8 +85,7 @@ def after_config(old: Baseline, data: bytes, change: Change) -> tuple[Baseline, 
 
 def _tracked(keys: Keys) -> Iterator[tuple[str, str]]:
     """Each value in one spelling. The keys beyond the bounds count as one."""
-    given = {key: typed_value(key, text) for key, text in keys.items() if text}
-    spelt = {key: v if isinstance(v, str) else str(v).lower() for key, v in given.items()}
+    spelt = {key: plain_spelling(key, text) for key, text in keys.items() if text}
     ranked = sorted(spelt, key=lambda key: (key not in KEYS, key))
     for key in [key for key in ranked if len(key) <= _LONGEST_KEY][:_MOST_KEYS]:
         yield key, spelt.pop(key)

@@ -216,6 +216,12 @@ def typed_value(key: str, text: str) -> str | int | bool:
     return int(text) if key in INTEGER_KEYS and _INTEGER.fullmatch(text.strip()) else text
 
 
+def plain_spelling(key: str, text: str) -> str:
+    """One spelling for each value: `true` for `Yes`, and `10` for `010`."""
+    value = typed_value(key, text)
+    return value if isinstance(value, str) else str(value).lower()
+
+
 @lru_cache(maxsize=256)
 def parse_shard_parameters(text: str) -> Mapping[int, str]:
     parameters: dict[int, str] = {}

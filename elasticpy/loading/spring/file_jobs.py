@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from elasticpy.core.job import document
 from elasticpy.core.job.config import (
@@ -12,8 +12,8 @@ from elasticpy.core.job.config import (
     Keys,
     check_name,
     parse_config,
+    plain_spelling,
     spare_parameter,
-    typed_value,
 )
 from elasticpy.core.job.local_keys import is_local
 from elasticpy.core.job.notices import notices
@@ -69,9 +69,7 @@ def read_job(
             raise job.error(
                 key, f"{key} is {text}, which Spring's YAML reads as octal. Drop the leading zero."
             )
-    job = FileJob(
-        name, {key: _plain(key, text) for key, text in keys.items()}, local, entries, where
-    )
+    job = replace(job, keys={key: _plain(key, text) for key, text in keys.items()})
     _validate(job)
     idle = notices(values)
     said = [job.say(key, idle[key]) for key in idle if key not in _OBEYED_ONLY_IN_A_FILE]
@@ -106,8 +104,7 @@ def _plain(key: str, text: str) -> str:
     """One spelling per value, so that files that mean the same are the same definition."""
     if key in BOOLEAN_KEYS:
         text = {"1": "true", "0": "false"}.get(text, text)
-    value = typed_value(key, text)
-    return value if isinstance(value, str) else str(value).lower()
+    return plain_spelling(key, text)
 
 
 def _validate(job: FileJob) -> None:
