@@ -45,10 +45,8 @@ _JOB = (
     "props",
 )
 _TIMEOUTS = "connectTimeoutMilliseconds readTimeoutMilliseconds interval"
-_FAMILIES = {
-    "elasticpy": "every delay after catch_up catch_up_window timeout retries retry_backoff "
-    "max_parallel isolation",
-    "streaming": "process",
+_UNSTORED_PROPS = {
+    "elasticpy": "isolation",
     "script": "command.line",
     "http": "uri method data content.type connect.timeout.milliseconds read.timeout.milliseconds",
     "email": "host port username password useSsl subject from to cc bcc debug ssl.trust interval",
@@ -57,7 +55,11 @@ _FAMILIES = {
     "slack": f"webhook {_TIMEOUTS}",
     "webhook": f"url {_TIMEOUTS}",
 }
-_PROPS = [f"{family}.{name}" for family, names in _FAMILIES.items() for name in names.split()]
+_PROPS = [
+    *(key.removeprefix("props.") for key in KEY_OF_OPTION.values() if key.startswith("props.")),
+    *(f"{family}.{name}" for family, names in _UNSTORED_PROPS.items() for name in names.split()),
+]
+_FAMILIES = {prop.partition(".")[0] for prop in _PROPS}
 _HEADERS = ("http.headers.", "webhook.headers.")
 # Spellings from other releases of ElasticJob, and from its manual and its examples.
 _OLD = {
