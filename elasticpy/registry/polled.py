@@ -12,7 +12,7 @@ Asked = tuple[Call, Reply]
 
 
 class SessionGone(Exception):
-    pass
+    """The database no longer has the session. Its thread tells the listener so, and ends."""
 
 
 def parent_of(path: str) -> str:

@@ -52,6 +52,7 @@ class _InlineHandler(SequentialThreadingHandler):  # type: ignore[misc]
         """What has been taken from the socket ahead of need."""
 
     def create_connection(self, **_: object) -> socket.socket:
+        """kazoo's own waits a whole session timeout for one server, and takes no TLS context."""
         sock: socket.socket = self.dial()
         return sock
 
@@ -92,6 +93,7 @@ class _Connection(ConnectionHandler):  # type: ignore[misc]
         self._failure: Exception | None = None
 
     def zk_loop(self) -> None:
+        """kazoo leaves the sockets that wake this thread to a `close` from some other one."""
         try:
             super().zk_loop()
         finally:
@@ -99,6 +101,7 @@ class _Connection(ConnectionHandler):  # type: ignore[misc]
             self.close()
 
     def _send_ping(self, connect_timeout: float) -> None:
+        """kazoo always pings, which would keep alive the session of a worker that hangs."""
         if self.client.pings:
             self._pings.append(lease_time())
             super()._send_ping(connect_timeout)
@@ -127,12 +130,14 @@ class _Connection(ConnectionHandler):  # type: ignore[misc]
         super()._write(msg[sent:], timeout)
 
     def _read_header(self, timeout: float) -> Any:
+        """kazoo tells nobody that a ping was answered, and a beat's lag depends on that."""
         found = super()._read_header(timeout)
         if found[0].xid == PING_XID:
             self.client.touches.note(self._pings.popleft(), lease_time())
         return found
 
     def _connect_loop(self, retry: Any) -> Any:
+        """kazoo's shuffles the servers, whatever each did before, and only logs its failures."""
         client, refusal = self.client, ""
         if not (servers := self._servers.in_order(self._expand_client_hosts())):
             client.observer.on_disconnected(OSError("no host name resolves"))
@@ -201,6 +206,7 @@ class _Connection(ConnectionHandler):  # type: ignore[misc]
             raise
 
     def _invoke(self, timeout: float, request: Any, xid: int | None = None) -> Any:
+        """kazoo's wait during a handshake is a fixed share of the timeout. `Servers` sets ours."""
         return super()._invoke(self._wait, request, xid)
 
     def _ask(self, request: Any) -> Any:

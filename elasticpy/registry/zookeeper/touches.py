@@ -12,7 +12,10 @@ _RELAYED_WITHIN = 1 / 4
 
 
 class Touches:
-    """Owns the times of one link's answered beats and pings. Making the link tells the leader."""
+    """Owns the times of one link's answered beats and pings, on the connection's thread.
+
+    Making the link tells the leader.
+    """
 
     def __init__(self, dialled: float, timeout: float) -> None:
         self._relay = timeout * _RELAYED_WITHIN
