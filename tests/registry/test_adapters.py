@@ -1,4 +1,4 @@
-"""What only one of the two registries can get wrong."""
+"""What only ZooKeeper, or only the embedded file, can get wrong."""
 
 import logging
 import shutil
@@ -26,26 +26,9 @@ from elasticpy.registry.port import (
     Sync,
     Transact,
 )
-from tests.registry.test_contract import Session
+from tests.registry.sessions import heard
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
-
-
-@pytest.fixture
-def session():
-    sessions = []
-
-    def connect(zk, timeout=20):
-        sessions.append(Session(open_registry(Address(zk, timeout)), wait_until))
-        return sessions[-1]
-
-    yield connect
-    for each in sessions:
-        each.connection.close(1)
-
-
-def heard(session, kind):
-    return [notice for notice in session.notices if isinstance(notice, kind)]
 
 
 def test_the_timeout_is_the_servers_and_not_the_one_asked_for(zookeeper, session):

@@ -15,7 +15,6 @@ from elasticpy.registry.port import (
     ChildrenMany,
     Committed,
     Conflict,
-    Connected,
     Create,
     Delete,
     Exists,
@@ -26,34 +25,11 @@ from elasticpy.registry.port import (
     Sync,
     Transact,
 )
+from tests.registry.sessions import Session
 from tests.simulation.network import SimulatedRegistry
 from tests.simulation.server import Server
 from tests.simulation.world import World
 from tests.support.waiting import wait_until
-
-
-class Session:
-    def __init__(self, registry, wait):
-        self.registry, self.wait = registry, wait
-        self.notices = []
-        self.connection = registry.connect(self.notices.append)
-        self.connected = wait(lambda: [n for n in self.notices if isinstance(n, Connected)])[0]
-
-    def ask(self, request):
-        replies = []
-        self.connection.submit(request, replies.append)
-        return self.wait(lambda: replies)[0]
-
-    def do(self, *ops):
-        return self.ask(Transact(ops))
-
-    def changes(self):
-        """All that the writes so far have set off."""
-        self.ask(Sync())
-        self.ask(Get("/"))
-        found = [notice.request for notice in self.notices if isinstance(notice, Changed)]
-        self.notices.clear()
-        return found
 
 
 @pytest.fixture(params=["zookeeper", "postgres", "pgbouncer", "embedded", "simulated"])

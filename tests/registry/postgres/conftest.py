@@ -1,24 +1,6 @@
 import pytest
 
-from elasticpy.registry.address import Address
-from elasticpy.registry.backends import open_registry
-from tests.registry.test_contract import Session
-from tests.support.waiting import wait_until
-
 
 @pytest.fixture
 def url(postgres_url):
     return postgres_url.replace("+psycopg", "")
-
-
-@pytest.fixture
-def session():
-    sessions = []
-
-    def connect(url, timeout=20, **more):
-        sessions.append(Session(open_registry(Address(url, timeout, **more)), wait_until))
-        return sessions[-1]
-
-    yield connect
-    for each in sessions:
-        each.connection.close(1)

@@ -17,7 +17,7 @@ from elasticpy.registry.backends import open_registry
 from elasticpy.registry.client import Client
 from elasticpy.registry.port import Beat, Connected, Create, Expired, Get, Set, Transact
 from elasticpy.registry.postgres import hosts
-from tests.registry.test_adapters import heard
+from tests.registry.sessions import heard
 from tests.support.cluster import Cluster
 from tests.support.proxy import Proxy
 from tests.support.replication import Pair, url_of

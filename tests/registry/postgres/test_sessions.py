@@ -25,7 +25,7 @@ from elasticpy.registry.port import (
 )
 from elasticpy.registry.postgres.expiry import Expiry
 from elasticpy.registry.postgres.store import Overdue, ReadResult
-from tests.registry.test_adapters import heard
+from tests.registry.sessions import heard
 from tests.support.databases import PostgreSQL
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until

@@ -10,7 +10,7 @@ from elasticpy.data import Locks
 from elasticpy.registry.address import Address
 from elasticpy.registry.backends import open_registry
 from elasticpy.registry.port import Connected, Create, Expired, Get, Set
-from tests.registry.test_contract import Session
+from tests.registry.sessions import Session
 from tests.support.cluster import Cluster
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until

@@ -6,7 +6,7 @@ from elasticpy.registry.address import Address, Tls
 from elasticpy.registry.backends import open_registry
 from elasticpy.registry.port import Committed, Create, Get, Transact
 from elasticpy.registry.zookeeper.farewell import close_session
-from tests.registry.test_contract import Session
+from tests.registry.sessions import Session
 from tests.support.ports import release_port, reserve_port
 from tests.support.waiting import wait_until
 

@@ -12,7 +12,7 @@ from elasticpy.registry.backends import open_registry
 from elasticpy.registry.client import Client
 from elasticpy.registry.port import Beat, Committed, Create, Delete, Get, SessionFull, Set, Transact
 from elasticpy.registry.zookeeper.ephemerals import MOST_BYTES
-from tests.registry.test_contract import Session
+from tests.registry.sessions import Session
 from tests.registry.zookeeper.wide_jobs import NAME
 from tests.support.cluster import Cluster
 from tests.support.waiting import wait_until
