@@ -20,7 +20,7 @@ from structlog.typing import FilteringBoundLogger
 from elasticpy.observe import runlog
 from elasticpy.observe.backlog import Backlog
 from elasticpy.observe.stderr import Stderr, fill_closed_streams, is_terminal
-from elasticpy.observe.terminal import describe, render_line
+from elasticpy.observe.terminal import describe, render_line, text_of
 from elasticpy.observe.transcripts import TRANSCRIPTS
 
 _Fields = MutableMapping[str, Any]
@@ -193,16 +193,16 @@ def _write(level: str, fields: _Fields, record: dict[str, Any] | None = None) ->
 def _render_json(fields: _Fields) -> str:
     try:
         return _JSON.encode(fields).decode()
-    except (TypeError, ValueError, RecursionError):
-        # A handler may log anything: a lone surrogate, or a mapping with tuples for keys.
+    except Exception:
+        # A handler may log anything: a lone surrogate, tuples for keys, or a repr that raises.
         return _JSON.encode({_plain(key): _plain(value) for key, value in fields.items()}).decode()
 
 
 def _plain(value: object) -> object:
     try:
         _JSON.encode(value)
-    except (TypeError, ValueError, RecursionError):
-        return ascii(value)
+    except Exception:
+        return text_of(value, ascii)
     return value
 
 

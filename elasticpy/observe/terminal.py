@@ -1,7 +1,7 @@
 """A log record as one line that a person can follow."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from elasticpy.observe.stderr import is_terminal
@@ -18,17 +18,26 @@ _DEEPEST = 5
 
 
 def render_line(level: str, fields: Mapping[str, Any]) -> str:
-    event = str(fields["event"])
+    event = text_of(fields["event"])
     stamp = fields["timestamp"].astimezone().strftime("%H:%M:%S")
     colour = _COLOURS.get(level) or ("1;36" if event.startswith(_NOTABLE) else "0")
     mark = "!" if level in _COLOURS else " "
     name = _paint(f"{mark}{_visible(event):<18}", colour)
-    return f"{_paint(stamp, '2')} {name} {_details(fields)}".rstrip() + _traceback(fields)
+    return f"{_paint(stamp, '2')} {name} {_details(event, fields)}".rstrip() + _traceback(fields)
 
 
 def describe(fields: Mapping[str, Any]) -> str:
     """The line without time or colour, for a host's logging to dress."""
-    return f"{_visible(str(fields['event']))} {_details(fields)}".rstrip() + _traceback(fields)
+    event = text_of(fields.get("event"))  # structlog leaves out a message of None.
+    return f"{_visible(event)} {_details(event, fields)}".rstrip() + _traceback(fields)
+
+
+def text_of(value: object, show: Callable[[object], str] = str) -> str:
+    """A value whose repr raises must not fail the run that logged it."""
+    try:
+        return show(value)
+    except Exception:
+        return object.__repr__(value)
 
 
 def _shard_list(shards: Iterable[int]) -> str:
@@ -37,21 +46,21 @@ def _shard_list(shards: Iterable[int]) -> str:
     return ",".join(parts[:12]) + (",..." if parts[12:] else "") or "none"
 
 
-def _details(fields: Mapping[str, Any]) -> str:
-    hidden = _HIDDEN_OF_A_RUN if str(fields["event"]).startswith("run.") else _HIDDEN
+def _details(event: str, fields: Mapping[str, Any]) -> str:
+    hidden = _HIDDEN_OF_A_RUN if event.startswith("run.") else _HIDDEN
     shown = {key: value for key, value in fields.items() if key not in hidden}
-    if fields["event"] != "worker.started":
+    if event != "worker.started":
         shown.pop("instance", None)
     if shown.get("attempt") in (0, 1):
         del shown["attempt"]
-    words = [_visible(str(fields["job"]))] if "job" in fields else []
+    words = [_visible(fields["job"])] if "job" in fields else []
     if "shard" in shown and "total" in shown:
         words.append(_visible(f"shard {shown.pop('shard')}/{shown.pop('total')}"))
     message = shown.pop("message", None)
     words += [
-        f"{_visible(str(key))}={_value(key, value)}" for key, value in shown.items() if _says(value)
+        f"{_visible(key)}={_value(key, value)}" for key, value in shown.items() if _says(value)
     ]
-    return " ".join([*words, _visible(str(message))] if message else words)
+    return " ".join([*words, _visible(message)] if message else words)
 
 
 def _says(value: object) -> bool:
@@ -74,17 +83,17 @@ def _value(key: str, value: Any, depth: int = 0) -> str:
         return "{" + "; ".join(f"{inner(k)}: {inner(v)}" for k, v in value.items()) + "}"
     if key in ("duration", "retry_in", "session_timeout", "grace") and isinstance(value, float):
         return f"{round(value, 3):g}s"
-    text = "unset" if value is None else _visible(str(value))
+    text = "unset" if value is None else _visible(value)
     return f'"{text}"' if " " in text or not text else text
 
 
 def _traceback(fields: Mapping[str, Any]) -> str:
-    lines = str(fields.get("exception") or "").splitlines()
+    lines = text_of(fields.get("exception") or "").splitlines()
     return "".join(f"\n    {_visible(line)}" for line in lines)
 
 
-def _visible(text: str) -> str:
-    return printable(text, keep="\t")
+def _visible(value: object) -> str:
+    return printable(text_of(value), keep="\t")
 
 
 def _paint(text: str, colour: str) -> str:

@@ -34,6 +34,32 @@ def test_a_field_with_a_name_of_ours_stands_beside_it(monkeypatch, console):
     assert shown in lines[0] and (console or '"level":"error"' in lines[0])
 
 
+class Detached:
+    """As an ORM's object is after its session has closed, if its repr reads a column."""
+
+    def __repr__(self):
+        raise RuntimeError("not bound to a session")
+
+
+@pytest.mark.parametrize("console", [None, False, True], ids=["logging", "json", "console"])
+@pytest.mark.parametrize(
+    ("message", "order"),
+    [(None, 7), (Detached(), 7), ("paid", Detached()), ("paid", [Detached()])],
+    ids=["no message", "message", "field", "nested"],
+)
+def test_a_line_is_logged_though_a_part_of_it_has_no_text(
+    monkeypatch, caplog, console, message, order
+):
+    lines = []
+    monkeypatch.setattr(logs, "_console", console)
+    monkeypatch.setattr(logs._STDERR, "write", lines.append)
+    app = App(timezone="UTC")
+    app.job("job")(lambda ctx: ctx.log.warning(message, order=order, buyer="bob"))
+    assert run_shard(app, "job").outcome == "succeeded"
+    (line,) = lines + caplog.messages
+    assert "bob" in line
+
+
 def test_only_shards_are_shown_as_ranges():
     line = describe({"event": "paid", "cents": [3, 1, 2], "started": "noon", "shards": [3, 1, 2]})
     assert line == "paid cents=3,1,2 started=noon shards=1-3"
