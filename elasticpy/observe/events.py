@@ -2,13 +2,19 @@
 
 from collections.abc import Callable
 from traceback import format_exc
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
+from elasticpy.core.cursor import Outcome
 from elasticpy.core.timers import Census
 
 Level = Literal["debug", "info", "warning", "error"]
+
+ENDINGS: dict[str, str] = {
+    f"run.{ending}": ending for ending in (*get_args(Outcome), "handed_over", "interrupted")
+}
+"""Each event that ends an attempt or records a skip, to the word for that ending."""
 
 
 class Event(Struct, frozen=True):

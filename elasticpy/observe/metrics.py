@@ -11,7 +11,7 @@ from typing import get_args
 from elasticpy.core.cursor import Outcome
 from elasticpy.core.timers import Census
 from elasticpy.errors import ConfigError, needs_extra
-from elasticpy.observe.events import Event, Vitals
+from elasticpy.observe.events import ENDINGS, Event, Vitals
 from elasticpy.observe.metrics_server import MetricsServer
 
 with needs_extra("metrics", "--metrics-port"):
@@ -29,7 +29,6 @@ _LATENESS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 30.0, 300.0)
 _DURATION = (0.01, 0.05, 0.25, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 14400.0)
 _OUTCOMES = get_args(Outcome)
 _UNFINISHED = ("retry", "handed_over", "interrupted")
-_ENDINGS = {f"run.{ending}": ending for ending in (*_OUTCOMES, "handed_over", "interrupted")}
 _TEXT = "text/plain; charset=utf-8"
 
 
@@ -130,7 +129,7 @@ class _Tally(Collector):
 
     def count(self, event: Event) -> None:
         fields = event.fields
-        if ending := _ENDINGS.get(event.name):
+        if ending := ENDINGS.get(event.name):
             job = self._jobs[fields["job"]]
             job.endings[ending if fields.get("retry_in") is None else "retry"] += 1
             if ending == "succeeded":

@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from elasticpy.core.time.durations import to_instant
 from elasticpy.core.time.zones import iso
-from elasticpy.observe.events import Event
+from elasticpy.observe.events import ENDINGS, Event
 
-OUTCOMES = ("succeeded", "failed", "lost", "skipped", "handed_over", "interrupted")
-OUTCOME_OF_EVENT = {f"run.{outcome}": outcome for outcome in OUTCOMES} | {"hook.failed": "failed"}
+OUTCOMES = tuple(ENDINGS.values())
+OUTCOME_OF_EVENT = ENDINGS | {"hook.failed": "failed"}
 HOOK = -1
 """Stands for the shard in the record of a fire's hook that raised."""
 
