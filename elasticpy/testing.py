@@ -18,6 +18,7 @@ from elasticpy.core.attempt import Cause, Declined, Facts, Fence, Raised, Return
 from elasticpy.core.results import Results, encode, room_for
 from elasticpy.core.time.durations import Duration, parse_duration, to_datetime
 from elasticpy.core.time.moments import parse_moment
+from elasticpy.data.fence.sql import TESTS_NAMESPACE
 from elasticpy.data.slices.shard import Shard
 from elasticpy.data.timers.job import TimersJob
 from elasticpy.data.timers.records import StoredTimer
@@ -30,8 +31,7 @@ from elasticpy.execution.standalone import LocalAttempt, attempts, facts_of
 
 __all__ = ["Run", "run_fire", "run_pipeline", "run_shard", "run_timers"]
 
-# Its own namespace, so that a test's tokens never shut out a worker on the same database.
-_FENCE = Fence("elasticpy.testing", 0, 0)
+_FENCE = Fence(TESTS_NAMESPACE, 0, 0)
 
 Upstream = Mapping[str, Mapping[int, object]]
 

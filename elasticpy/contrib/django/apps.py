@@ -17,6 +17,7 @@ from elasticpy.contrib.django.connections import (
     note_connection,
 )
 from elasticpy.contrib.django.setting import app_options
+from elasticpy.data.fence.sql import TABLES, TESTS_NAMESPACE
 from elasticpy.execution.around import attach
 from elasticpy.execution.eventloop import after_offloaded
 from elasticpy.execution.lifespans import before_leaving
@@ -45,9 +46,7 @@ def _forget_tests_runs(using: str, **_: Any) -> None:
 
     A run that the fence remembered as complete would do nothing in the next test.
     """
-    from elasticpy.data.fence.sql import TABLES
-
     connection = connections[using]
     with connection.cursor() as cursor:
         for table in sorted({*TABLES}.intersection(connection.introspection.table_names(cursor))):
-            cursor.execute(f"DELETE FROM {table} WHERE namespace = 'elasticpy.testing'")
+            cursor.execute(f"DELETE FROM {table} WHERE namespace = '{TESTS_NAMESPACE}'")

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from elasticpy.errors import ConfigError
 
 FORMAT = 1
+TESTS_NAMESPACE = "elasticpy.testing"
+"""Tests have their own, so that their tokens never shut out a worker on the same database."""
 
 _TABLES = {
     "elasticpy_fence_jobs": (
