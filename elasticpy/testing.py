@@ -1,11 +1,12 @@
 """Running jobs in a unit test: in the calling thread, with no registry and no waiting."""
 
 import asyncio
+import dataclasses
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace as changed
 from datetime import UTC, datetime
+from functools import partial
 from graphlib import TopologicalSorter
 from typing import Any, Literal, Self
 
@@ -111,11 +112,10 @@ def run_shard(
     `upstream` is what the handler finds in `ctx.upstream`.
     """
     (defined,) = catalog_of(app).select([job])
-    zone = defined.config.timezone or "UTC"
     mine = Shard(shard, defined.config.total if total is None else total)
-    facts = facts_of(defined, mine, "test", zone, at or _fresh_moment(), parameter)
+    facts = _facts(defined, mine, at or _fresh_moment(), parameter)
     if last_success is not None:
-        facts = replace(facts, last_success=parse_moment(last_success, zone))
+        facts = replace(facts, last_success=parse_moment(last_success, _zone(defined)))
     facts = replace(facts, inputs=_inputs(defined, upstream))
     return Run(defined, facts).resume(interrupt_after=interrupt_after, check=check)
 
@@ -152,7 +152,7 @@ def run_pipeline(
     """
     catalog = catalog_of(app)
     (named,) = catalog.select([job])
-    moment = to_datetime(parse_moment(at or _fresh_moment(), named.config.timezone or "UTC"))
+    moment = to_datetime(parse_moment(at or _fresh_moment(), _zone(named)))
     linked = [job]
     for name in linked:
         followers = [each.name for each in catalog.jobs.values() if name in each.config.after]
@@ -170,6 +170,39 @@ def run_pipeline(
     return done
 
 
+def run_timers(
+    app: App,
+    job: str,
+    *,
+    at: datetime | str | None = None,
+    after: Duration = 0,
+    check: bool = True,
+) -> list[StoredTimer]:
+    """Runs the timers that are due `after` the time `at` (now), and returns those that succeeded.
+
+    Retries do not wait. With `check`, a timer that fails for good raises its error.
+    """
+    (defined,) = catalog_of(app).select([job])
+    if not isinstance(defined.target, TimersJob):
+        raise ConfigError(f"{job!r} is not a timers job. Run it with run_shard or run_fire.")
+    now = parse_moment(at or _fresh_moment(), _zone(defined)) + parse_duration(after, "after")
+    rehearsal = Rehearsal(now)
+    rehearsed = dataclasses.replace(
+        defined,
+        handler=defined.target.rehearsing(rehearsal).execute,
+        config=replace(defined.config, retries=0),
+    )
+    # The run itself is not retried, but its timers are, by the job's own config.
+    facts = replace(_facts(rehearsed, Shard(0, 1), to_datetime(now), None), config=defined.config)
+    error = Run(rehearsed, facts).resume(check=False).error
+    for failure in rehearsal.errors:
+        if check or isinstance(failure, AssertionError):
+            raise failure
+    if error and not rehearsal.errors:
+        raise error
+    return rehearsal.timers
+
+
 def _fire(
     job: Job,
     total: int,
@@ -179,26 +212,33 @@ def _fire(
     check: bool,
 ) -> list[Run]:
     def facts(shard: int) -> Facts:
-        plain = facts_of(
-            job, Shard(shard, total), "test", job.config.timezone or "UTC", at, parameter
-        )
-        return replace(plain, inputs=inputs)
+        return replace(_facts(job, Shard(shard, total), at, parameter), inputs=inputs)
 
-    fire_time = LocalAttempt(job, facts(0)).context.fire_time
-    about = job.name, fire_time, total, facts(0).parameter, f"{job.name}:{fire_time.isoformat()}"
+    first = LocalAttempt(job, facts(0)).context
+    fire_id = f"{job.name}:{first.fire_time.isoformat()}"
+    fire = partial(Fire, job.name, first.fire_time, total, first.parameter, fire_id)
     runs = [Run(job, facts(shard)) for shard in range(total)]
     with _lifespans(job) as state:
         for hook in job.hooks("before_fire"):
-            hook(Fire(*about))
+            hook(fire())
         for run in runs:
             run._attempt(state, None, False)
         for hook in job.hooks("after_fire"):
             outcomes = {shard: run.outcome for shard, run in enumerate(runs)}
-            hook(Fire(*about, Results(job.name, _values(runs))), outcomes)
+            hook(fire(Results(job.name, _values(runs))), outcomes)
     for run in runs:
         if check and run.error:
             raise run.error
     return runs
+
+
+def _facts(job: Job, shard: Shard, at: datetime | str, parameter: str | None) -> Facts:
+    return facts_of(job, shard, "test", _zone(job), at, parameter)
+
+
+def _zone(job: Job) -> str:
+    """Not the machine's, so that a test gives the same result on every machine."""
+    return job.config.timezone or "UTC"
 
 
 def _values(runs: list[Run]) -> dict[int, str]:
@@ -226,40 +266,6 @@ def _lifespans(job: Job) -> Iterator[object]:
     with Lifespans() as lifespans:
         lifespans.enter(job.lifespans)
         yield lifespans.state(job.lifespans)
-
-
-def run_timers(
-    app: App,
-    job: str,
-    *,
-    at: datetime | str | None = None,
-    after: Duration = 0,
-    check: bool = True,
-) -> list[StoredTimer]:
-    """Runs the timers that are due `after` the time `at` (now), and returns those that succeeded.
-
-    Retries do not wait. With `check`, a timer that fails for good raises its error.
-    """
-    (defined,) = catalog_of(app).select([job])
-    if not isinstance(defined.target, TimersJob):
-        raise ConfigError(f"{job!r} is not a timers job. Run it with run_shard or run_fire.")
-    zone = defined.config.timezone or "UTC"
-    now = parse_moment(at or _fresh_moment(), zone) + parse_duration(after, "after")
-    rehearsal = Rehearsal(now)
-    defined = changed(
-        defined,
-        handler=defined.target.rehearsing(rehearsal).execute,
-        config=replace(defined.config, retries=0),
-    )
-    facts = facts_of(defined, Shard(0, 1), "test", zone, to_datetime(now), None)
-    facts = replace(facts, config=catalog_of(app).jobs[job].config)
-    error = Run(defined, facts).resume(check=False).error
-    for failure in rehearsal.errors:
-        if check or isinstance(failure, AssertionError):
-            raise failure
-    if error and not rehearsal.errors:
-        raise error
-    return rehearsal.timers
 
 
 class _TestAttempt(LocalAttempt):
