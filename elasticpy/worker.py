@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from functools import cache
 from random import Random
 from types import TracebackType
-from typing import Any, Self
+from typing import Self
 
 from elasticpy.alerts.dispatch import Alerts
 from elasticpy.app import App, catalog_of
@@ -34,7 +34,8 @@ from elasticpy.execution.patching import refuse_partial_patching
 from elasticpy.execution.processes.sentinel import Sentinel
 from elasticpy.loading.local_zone import local_zone, require_zones
 from elasticpy.observe import logs
-from elasticpy.observe.events import Events, Vitals
+from elasticpy.observe.events import Events, Outlet, Vitals
+from elasticpy.observe.history.writer import RETENTION, HistoryWriter
 from elasticpy.observe.log_writer import LogWriter
 from elasticpy.observe.stderr import fill_closed_streams
 from elasticpy.registry import tree
@@ -93,7 +94,7 @@ class Worker:
         self._history = history
         self._history_logs = history_logs
         self._retention = (
-            None
+            RETENTION
             if history_retention is None
             else parse_duration(history_retention, "The history's retention")
         )
@@ -104,13 +105,13 @@ class Worker:
         )
         self._pid: int | None = None
         self._leaving = False
-        self._logged = True
+        self._log_flushed = True
         self._loop = Loop(SystemClock())
         self._engine: Engine | None = None
         self._stopped = threading.Event()
         self._failure: ElasticpyError | None = None
         self._closers = contextlib.ExitStack()
-        self._outlets: list[Any] = []
+        self._outlets: list[Outlet] = []
         self._ticked = self._loop.clock.monotonic()
 
     def __enter__(self) -> Self:
@@ -126,7 +127,7 @@ class Worker:
         try:
             setup = self._wire()
         except BaseException:
-            self._flush()
+            self._close_outlets()
             self._closers.close()
             raise
         self._pid = os.getpid()
@@ -142,12 +143,12 @@ class Worker:
         if self._pid == os.getpid():
             self._drain()
             self._stopped.wait()
-            self._flush()
+            self._close_outlets()
             # A handler that still runs may be using what the lifespans would close.
             if not self._abandoned:
                 self._executor.leave_lifespans()
                 self._thread.join(_FLUSH_FOR)
-            self._logged = logs.flush()
+            self._log_flushed = logs.flush()
 
     def wait(self, timeout: float | None = None) -> None:
         """Blocks for that long, or for ever. Raises if none of the jobs could be joined."""
@@ -188,7 +189,7 @@ class Worker:
         self._needs_sentinel = True
         with self:
             self.wait()
-        if not self._logged:
+        if not self._log_flushed:
             os._exit(0)  # The app's logging is stuck, and Python would wait for it at exit.
         if self._abandoned:
             # Only our death stops those threads. The sentinel then hands their shards on.
@@ -244,12 +245,10 @@ class Worker:
         if handlers := {job.name: job.on_error for job in self._jobs if job.on_error}:
             self._outlets.append(Alerts(handlers, self._namespace, self._address))
         if self._history:
-            from elasticpy.observe.history import HistoryWriter
-
-            retention = {} if self._retention is None else {"retention": self._retention or None}
+            retention = self._retention or None  # Zero keeps records for ever.
             self._outlets.append(
                 HistoryWriter(
-                    self._history, self._namespace, events, **retention, logs=self._history_logs
+                    self._history, self._namespace, events, retention, logs=self._history_logs
                 )
             )
         if self._metrics_port is not None:
@@ -293,7 +292,7 @@ class Worker:
         self._failure = failure
         self._drain()
 
-    def _flush(self) -> None:
+    def _close_outlets(self) -> None:
         while self._outlets:
             self._outlets.pop(0).close(_FLUSH_FOR)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from traceback import format_exc
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Protocol, get_args
 
 from msgspec import Struct
 
@@ -38,6 +38,15 @@ class Event(Struct, frozen=True):
 
 Subscriber = Callable[[Event], None]
 """May be called on the worker's loop, so it must not block, and must not change the event."""
+
+
+class Outlet(Protocol):
+    """A subscriber that holds a thread, a port or a buffer until its worker ends."""
+
+    def __call__(self, event: Event, /) -> None: ...
+
+    def close(self, wait: float, /) -> None:
+        """Has about `wait` seconds to send what it still holds."""
 
 
 class Events:

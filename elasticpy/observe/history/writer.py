@@ -39,6 +39,7 @@ class HistoryWriter:
         *,
         logs: bool = True,
     ) -> None:
+        # Not at the top, or every worker and command would load SQLAlchemy.
         from elasticpy.observe.history.store import History
 
         self._history = History(url, namespace)
