@@ -1,9 +1,10 @@
 """How many rows a scan has given, and how many it may give in all."""
 
 import time
+from collections.abc import Collection
 from typing import Any
 
-from elasticpy.core.progress import BEFORE_FIRST, LARGEST
+from elasticpy.core.progress import BEFORE_FIRST, LARGEST, Amounts
 
 
 class Tally:
@@ -23,9 +24,12 @@ class Tally:
         self._asked = False
 
     def add(self, rows: int, first: Any, last: Any, *, more: bool) -> None:
+        if rows and not self.rows:
+            self._first = first
         if rows:
-            self._first, self._last = self._first if self.rows else first, last
-        self.rows, self._more = self.rows + rows, more
+            self._last = last
+        self.rows += rows
+        self._more = more
 
     def wants_highest(self) -> bool:
         """True at most once."""
@@ -43,3 +47,10 @@ class Tally:
         passed = max(self._last - self._first + 1, 1)
         ahead: int = self.rows * (self.highest - self._last) // passed
         return min(self.rows + max(ahead, 1), LARGEST - 1)
+
+
+def add_up(tallies: Collection[Tally]) -> Amounts:
+    """The total is unknown while that of any scan is."""
+    totals = [each.total for each in tallies]
+    total = None if None in totals else sum(filter(None, totals))
+    return sum(each.rows for each in tallies), total

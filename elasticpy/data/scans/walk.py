@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from elasticpy.context import Control, ShardContext, control_of
-from elasticpy.data.scans.tally import Tally
+from elasticpy.data.scans.tally import Tally, add_up
 from elasticpy.data.slices.shard import Shard
 from elasticpy.errors import ConfigError, Fail
 
@@ -96,10 +96,7 @@ class Walk:
     def goes_on(self) -> bool:
         """Is asked when all the rows that were read have been dealt with."""
         if self._control and not self._control.reports_itself:
-            tallies = [*self._scans.tallies.values()]
-            totals = [each.total for each in tallies]
-            total = None if None in totals else sum(filter(None, totals))
-            self._control.link.report((sum(each.rows for each in tallies), total))
+            self._control.link.report(add_up([*self._scans.tallies.values()]))
         if self._more and self._control:
             self._control.raise_if_cancelled()
         return self._more
@@ -170,8 +167,10 @@ class Walk:
                 )
 
     def _would_lose(self, database: Any, following: Any) -> bool:
-        if self._last == following or type(following) is int:
-            return bool(self._last == following)
+        if self._last == following:
+            return True
+        if type(following) is int:
+            return False
         # Only the database knows its collation, under which "b" and "B" may be one key.
         return self._pages.passes_over(database, self._last, following)
 
