@@ -87,6 +87,7 @@ class Catalog:
         self.jobs: dict[str, Job] = {}
         self.strategies: dict[str, Strategy] = {}
         self.example = False
+        """Whether every job that is added from now on is marked as an example's."""
         self.first = self
         """Of several apps given together, the one whose options hold for a file's own jobs."""
 

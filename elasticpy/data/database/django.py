@@ -12,6 +12,8 @@ from elasticpy.errors import ConfigError
 
 
 class DjangoDatabase:
+    """Borrows the calling thread's connection of one alias, which Django opens and closes."""
+
     def __init__(self, target: Any) -> None:
         self.identity = alias = getattr(target, "alias", target)
         if alias not in connections:

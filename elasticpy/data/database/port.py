@@ -1,4 +1,4 @@
-"""What the fence and the scan need of a user's database."""
+"""What the fence and the timers need of a user's database."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager

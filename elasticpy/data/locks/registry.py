@@ -41,6 +41,7 @@ class RegistryStore:
         self._client = Client(open_registry(address))
         self._locks = locks_path(namespace)
         self._ticks = ticks_path(namespace)
+        # Each path repeats the namespace, and ZooKeeper takes at most 1 MB in a request.
         self._per_transaction = _PER_TRANSACTION if len(namespace.encode()) < 200 else 400
         self._next_beat = self._trusted_until = float("-inf")
 

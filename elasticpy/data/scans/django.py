@@ -15,6 +15,8 @@ from elasticpy.errors import ConfigError
 
 
 class DjangoPages:
+    """Owns one scan's queryset, narrowed to its slice and ordered by its key."""
+
     def __init__(self, queryset: Any, key: Any, mine: Any) -> None:
         queryset = queryset.all()
         query = queryset.query

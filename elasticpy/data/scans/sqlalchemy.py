@@ -34,6 +34,8 @@ from elasticpy.errors import ConfigError
 
 
 class SqlAlchemyPages:
+    """Owns one scan's query, narrowed to its slice and ordered by its key."""
+
     def __init__(self, query: Any, key: Any, mine: Any) -> None:
         if not isinstance(query, Select):
             raise ConfigError(
