@@ -5,6 +5,7 @@ from sqlalchemy import Column, Integer, MetaData, Table, insert, select
 from elasticpy import App
 from elasticpy.app import catalog_of
 from elasticpy.core.attempt import Facts, Fence
+from elasticpy.data import fenced
 from elasticpy.execution.standalone import LocalAttempt
 
 DAY = 86_400_000
@@ -33,6 +34,17 @@ def stock(engine, count=0):
 
 def refund(tx, order_id):
     return tx.execute(insert(refunds).values(order_id=order_id))
+
+
+def write(ctx, database, order_id, **options):
+    with fenced(ctx, database, **options) as tx:
+        refund(tx, order_id)
+        ctx.checkpoint(order_id)
+
+
+def resumes_from(ctx, database):
+    with fenced(ctx, database):
+        return ctx.resume_from
 
 
 def refunded(engine):

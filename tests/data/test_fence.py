@@ -11,7 +11,18 @@ from elasticpy import Cancelled, ConfigError, Fail
 from elasticpy.core.attempt import Cause
 from elasticpy.data import Superseded, fence_schema, fenced
 from elasticpy.errors import AlreadyComplete
-from tests.data.attempts import DAY, FIRE, attempt, orders, refund, refunded, refunds, stock
+from tests.data.attempts import (
+    DAY,
+    FIRE,
+    attempt,
+    orders,
+    refund,
+    refunded,
+    refunds,
+    resumes_from,
+    stock,
+    write,
+)
 
 on_servers = pytest.mark.parametrize("database_url", ["postgres", "mariadb"], indirect=True)
 
@@ -28,17 +39,6 @@ class Order(Base):
 def _tables(request):
     if "engine" in request.fixturenames:
         stock(request.getfixturevalue("engine"))
-
-
-def write(ctx, database, order_id, **options):
-    with fenced(ctx, database, **options) as tx:
-        refund(tx, order_id)
-        ctx.checkpoint(order_id)
-
-
-def resumes_from(ctx, database):
-    with fenced(ctx, database):
-        return ctx.resume_from
 
 
 def test_an_attempt_is_refused_once_a_successor_has_entered_even_if_it_rolled_back(engine):

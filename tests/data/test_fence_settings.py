@@ -8,23 +8,12 @@ import sqlalchemy as sa
 
 from elasticpy import Fail
 from elasticpy.data import Superseded, fenced
-from tests.data.attempts import attempt, refund, refunded, stock
+from tests.data.attempts import attempt, refund, refunded, resumes_from, stock, write
 from tests.support.waiting import wait_until
 
 
 def on(*databases):
     return pytest.mark.parametrize("database_url", databases, indirect=True)
-
-
-def write(ctx, database, order_id):
-    with fenced(ctx, database) as tx:
-        refund(tx, order_id)
-        ctx.checkpoint(order_id)
-
-
-def resumes_from(ctx, database):
-    with fenced(ctx, database):
-        return ctx.resume_from
 
 
 @on("postgres", "mariadb", "mysql")
