@@ -8,15 +8,22 @@ MASK = "***"
 _LONGEST_EXCERPT = 120
 _LONGEST_SEARCHED = 2000
 _WORDS = r"passw(?:or)?d|pwd|secret|token|credential|digest|signature|authorization|[a-z_-]key"
+# Each runs to the end of the text if its quote never closes, as when `excerpt` has cut it off.
+_QUOTES = (
+    r'"(?:[^"\\]|\\.?)*+"?',
+    r"'(?:[^'\\]|\\.?|'')*+'?",
+    r'\\"(?:\\\\\\"|[^"])*+"?',  # In JSON that is itself a JSON string.
+)
+# A closing quote with a word right after it may have been the opening of another secret.
+_QUOTED = rf"(?:{'|'.join(_QUOTES)})(?:\w[^\s,;&]*)?"
 _IN_TEXT = (
     re.compile(r"(://[^\s/:@]{0,200}:)[^\s]{1,500}(?=@)"),
     re.compile(r"(?i)(\b(?:bearer|basic) +)[^\s'\",]+"),
     re.compile(
-        rf"(?i)((?:{_WORDS})[\w-]{{0,40}}\\?[\"']? ?[=:] *)"
-        # `excerpt` searches only the start of a value, which may end before the quote does.
-        r"(?:\\?\"[^\"\n]*(?:\"|\Z)|'[^'\n]*(?:'|\Z)|[^\s,;&]+)"
+        rf"(?is)((?:{_WORDS})[\w-]{{0,40}}\\?[\"']? ?[=:] *)"
+        rf"(?:{_QUOTED}|[^\s,;&]+)"
     ),
-    re.compile(rf"(?i)(--[\w-]{{0,40}}(?:{_WORDS}) +)\S+"),
+    re.compile(rf"(?is)(--[\w-]{{0,40}}(?:{_WORDS}) +)(?:{_QUOTED}|\S+)"),
 )
 
 
