@@ -49,10 +49,15 @@ def _entries(lines: list[tuple[int, str]], file: str) -> Document:
             if (position := int(indexed[2] or 0)) not in items:
                 items[position] = entry.text
                 joined = ",".join(items[index] for index in sorted(items))
-                document[place : place + 1] = [replace(entry, text=joined)]
+                worst = max([entry, *document[place : place + 1]], key=_gravity)
+                document[place : place + 1] = [replace(worst, text=joined)]
                 continue
         document.append(entry)
     return document
+
+
+def _gravity(entry: Entry) -> tuple[bool, bool]:
+    return bool(entry.flaw), bool(entry.remark)
 
 
 def _documents(text: str) -> list[list[tuple[int, str]]]:

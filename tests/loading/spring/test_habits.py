@@ -99,6 +99,11 @@ def test_only_a_backslash_at_the_very_end_joins_the_next_line(load, typed, value
     assert keys == {"jobParameter": value, "cron": "0 0 3 * * ?"}
 
 
+def test_a_flaw_in_an_item_of_a_list_is_not_hidden_by_a_later_item(load):
+    with pytest.raises(ConfigError, match=r"line 1.*without four hex digits"):
+        load(f"{JOB}.jobParameter[0]=C:\\users", f"{JOB}.jobParameter[1]=b")
+
+
 def test_a_space_that_may_have_broken_a_continuation_gets_a_notice(load):
     notices = load(f"{JOB}.jobParameter=a,\\ ", "  b").notices
     assert "line 1: A backslash and a space" in notices[0]
