@@ -12,8 +12,10 @@ from urllib.parse import urlsplit
 import pytest
 
 from elasticpy import ConfigError, ElasticpyError
+from elasticpy.admin import Tls
 from elasticpy.data import LockBusy, LockLost, Locks, run_once
 from elasticpy.data.locks import once
+from tests.support.ports import reserve_port
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
@@ -269,3 +271,8 @@ def test_a_mistake_names_its_fix(mistake, fix):
     with pytest.raises(ConfigError, match=fix) as caught:
         mistake()
     assert "secret" not in str(caught.value)
+
+
+def test_redis_does_not_pass_over_tls_in_silence():
+    with pytest.warns(UserWarning, match="rediss://"):
+        Locks(f"redis://127.0.0.1:{reserve_port()}", tls=Tls()).close()

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -100,6 +101,12 @@ class Locks:
         if "://" in store and not is_url(store):
             from elasticpy.data.locks.redis import RedisStore
 
+            if digest or tls or sasl:
+                warnings.warn(
+                    "digest, tls and sasl have no effect on Redis. Put the password in its URL, "
+                    "and write rediss:// for TLS.",
+                    stacklevel=2,
+                )
             self._open = partial(RedisStore, store, namespace, seconds)
         else:
             from elasticpy.data.locks.registry import RegistryStore
