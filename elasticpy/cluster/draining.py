@@ -14,7 +14,7 @@ _TO_STOP = 1.5
 
 
 class Drain:
-    """Owns the timers of one drain. The engine calls `check` whenever work may have ended."""
+    """Owns the timers of one drain. The engine calls `check` when work may have begun or ended."""
 
     def __init__(
         self,
@@ -32,6 +32,7 @@ class Drain:
         self._abandon = abandon
         self._last_call: Timer | None = None
         self._checking = False
+        self._grace_is_over = False
 
     def begin(self, grace: float) -> None:
         if self._is_done():
@@ -53,24 +54,17 @@ class Drain:
         self._checking = False
         if self._is_done():
             return self._finish()
-        if self._only_writes_are_left():
-            self._last_call = self._last_call or self._scope.after(_LAST_WRITES, self._end_writes)
+        if self._grace_is_over:
+            self._slots.cancel(Cause.GRACE)  # A claim may have landed since.
+        if self._slots.empty and not any(each.calling_hook for each in self._members.values()):
+            self._last_call = self._last_call or self._scope.after(_LAST_WRITES, self._give_up)
         elif self._last_call:
-            # A claim that was in flight has landed, and its run has the whole grace.
+            # A claim or a hook's lock that was in flight has landed. It has the whole grace.
             self._last_call.cancel()
             self._last_call = None
 
-    def _only_writes_are_left(self) -> bool:
-        hooks = any(member.calling_hook for member in self._members.values())
-        return self._slots.empty and not hooks
-
-    def _end_writes(self) -> None:
-        self._last_call = None
-        # A hook whose lock was in flight begins with no call of `check`.
-        if self._only_writes_are_left():
-            self._finish()
-
     def _end_grace(self) -> None:
+        self._grace_is_over = True
         self._slots.cancel(Cause.GRACE)
         self._scope.after(_TO_STOP, self._give_up)
 

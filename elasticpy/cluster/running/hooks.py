@@ -207,6 +207,7 @@ class Hooks:
         ended: Future[Ending] = Future()
         self._executor.run_hook(call, lambda ending: post(ended.resolve, ending))
         self.calling += 1
+        self._on_progress()
         ending = await ended
         self.calling -= 1
         self._on_progress()
