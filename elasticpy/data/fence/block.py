@@ -14,7 +14,7 @@ from elasticpy.data.database.refusals import lost_a_race
 from elasticpy.data.fence.rows import FencedProgress, FenceRows
 from elasticpy.errors import AlreadyComplete, ConfigError, ElasticpyError, Fail
 
-_LONGEST_IDLE_MS = 24 * 3_600_000
+LONGEST_IDLE_MS = 24 * 3_600_000
 
 # For each attempt whose last block committed: in which database, and what.
 _committed: WeakKeyDictionary[ShardContext, dict[object, FencedProgress]] = WeakKeyDictionary()
@@ -144,6 +144,6 @@ class fenced:
 
 def parse_idle(idle: Duration) -> int:
     """For how many milliseconds the database lets a transaction of ours send nothing."""
-    if not 0 < (millis := parse_duration(idle, "idle")) <= _LONGEST_IDLE_MS:
+    if not 0 < (millis := parse_duration(idle, "idle")) <= LONGEST_IDLE_MS:
         raise ConfigError(f"idle is {idle!r}. Give more than 0 seconds, and at most a day.")
     return millis

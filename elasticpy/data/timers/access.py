@@ -93,8 +93,7 @@ class TimerAccess:
         dialect = dialect_of(database.dialect)
         if dialect.one_writer:
             # The caller may hold SQLite's one lock, and may yet roll the new table back.
-            for statement in () if database.run(dialect.exists) else dialect.schema:
-                database.run(statement)
+            _create_if_missing(database)
         elif not self._prepared and not database.run(dialect.exists):
             # On MySQL, to create a table commits the transaction that does it.
             with apart() as own:
@@ -105,19 +104,23 @@ class TimerAccess:
             return work(database)
 
     def _prepare(self, database: Database) -> None:
-        """Looks first, so that a user who may not create tables needs no such right."""
-        dialect = dialect_of(database.dialect)
         for tries_left in () if self._prepared else reversed(range(_TRIES)):
             try:
                 with database.transaction():
-                    for statement in () if database.run(dialect.exists) else dialect.schema:
-                        database.run(statement)
+                    _create_if_missing(database)
             except Exception as error:
                 if not (tries_left and lost_a_race(error)):
                     raise
             else:
                 self._prepared = True
                 return
+
+
+def _create_if_missing(database: Database) -> None:
+    """Looks first, so that a user who may not create tables needs no such right."""
+    dialect = dialect_of(database.dialect)
+    for statement in () if database.run(dialect.exists) else dialect.schema:
+        database.run(statement)
 
 
 def _checked(database: Any) -> Any:

@@ -21,7 +21,8 @@ from elasticpy.core.time.durations import format_duration
 from elasticpy.core.timers import intake
 from elasticpy.data.database.port import Database
 from elasticpy.data.database.refusals import collided
-from elasticpy.data.fence.sql import dialect_of
+from elasticpy.data.fence import sql as fence_sql
+from elasticpy.data.fence.block import LONGEST_IDLE_MS
 from elasticpy.data.fence.statements import Statements
 from elasticpy.data.timers.orphans import Marks, TimerInHand, end_query
 from elasticpy.data.timers.records import StoredTimer, TimerRow
@@ -71,11 +72,11 @@ class TimerRun:
         config = self._control.facts.config
         assert config
         self._config = config
-        self._idle_ms = idle_ms or min(max(_USUAL_IDLE, config.timeout or 0), 86_400_000)
+        self._idle_ms = idle_ms or min(max(_USUAL_IDLE, config.timeout or 0), LONGEST_IDLE_MS)
         self._rehearsal = rehearsal
         self._now = rehearsal.now if rehearsal else None
         self._table = TimerTable(database, ctx.job, self._now)
-        self._statements = Statements(dialect_of(database.dialect))
+        self._statements = Statements(fence_sql.dialect_of(database.dialect))
         link, facts = self._control.link, self._control.facts
         self._marks = Marks(self._table, facts, link) if isinstance(link, RunnerLink) else None
         self._ran = 0
