@@ -74,7 +74,9 @@ class Runners:
             runner = self._idle.pop() if self._idle else None
         # An idle runner may have been killed meanwhile, which is no fault of this attempt.
         ending = runner and self._run_on(runner, attempt, reused=True)
-        return ending or self._run_on(_Runner(attempt.sentinel()), attempt) or Raised("no runner")
+        ending = ending or self._run_on(_Runner(attempt.sentinel()), attempt)
+        assert ending
+        return ending
 
     def close(self) -> None:
         with self._lock:
@@ -82,6 +84,7 @@ class Runners:
             _retire(idle)
 
     def _run_on(self, runner: _Runner, attempt: Attempt, *, reused: bool = False) -> Ending | None:
+        """None if a `reused` runner turns out to have died."""
         began = False
         try:
             with attempt.alarm(runner.kill):
@@ -123,8 +126,10 @@ class Runners:
         """Until the runner has loaded the job, which is None, or the attempt has ended."""
         while True:
             kind, payload = runner.receive()
+            if kind == "loaded":
+                return None
             if kind == "end":
-                ending: Ending | None = payload
+                ending: Ending = payload
                 return ending
             if kind == "log":
                 with contextlib.suppress(Exception):

@@ -51,7 +51,7 @@ class RunnerLink:
 
     def begin(self) -> None:
         """Says that the job is loaded, and waits for the worker's word."""
-        self._ask("end")
+        self._ask("loaded")
 
     def end(self, ending: Ending) -> None:
         with self._lock:
