@@ -171,8 +171,6 @@ def tell_restore(view: JobView, plan: Plan) -> None:
 def tell_plan(view: JobView, old: Plan | None, seen: SeenPlan) -> None:
     """Every worker says what a new plan means for the job's config."""
     plan = seen.plan
-    if seen.config:
-        view.tolerate(seen.config)
     if old and plan.offset > old.offset:
         tell_restore(view, plan)
     if plan.rejected and plan.rejected != (old and old.rejected):

@@ -167,6 +167,8 @@ class Member:
             if plan.offset != (old.plan.offset if old else 0):
                 view.orders = None  # Their positions have changed.
                 self._orders_changed.set()
+            if config:
+                view.tolerate(config)
             events.tell_plan(view, old.plan if old else None, view.seen)
         self._changed()
 
