@@ -18,7 +18,7 @@ from elasticpy.core.restoring import COPIED, REWOUND, is_copy
 from elasticpy.errors import ConfigError, ElasticpyError
 from elasticpy.registry import tree
 from elasticpy.registry.changelog import Changelog
-from elasticpy.registry.port import Committed, Create, Delete, Node, Op, Set
+from elasticpy.registry.port import Committed, Create, Delete, Node, Op, Set, put
 from elasticpy.text.wording import unfinished_copy
 from elasticpy.version import VERSION
 
@@ -90,7 +90,7 @@ async def join(
         ops += [write] if write else []
         if not stored:
             data = tree.encode(plan)
-            ops.append(Set(paths.plan, data, node.version) if node else Create(paths.plan, data))
+            ops.append(put(paths.plan, data, node))
         ops += _membership(view, setup, server, entry)
         send = partial(session.transact, share=_SHARE_FOR_JOINS, reserves=[paths.leader])
         if write:

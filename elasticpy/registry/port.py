@@ -219,6 +219,11 @@ class Registry(Protocol):
         """Ends the session of a process that has died. Returns whether it is gone."""
 
 
+def put(path: str, data: bytes, read: Node | None) -> Create | Set:
+    """A write that lands only if the node is still as it was read, or still missing."""
+    return Set(path, data, read.version) if read else Create(path, data)
+
+
 def size_of(op: Op) -> int:
     """An upper bound of the bytes that the operation takes in a request."""
     path = len(op.path) if op.path.isascii() else len(op.path.encode())

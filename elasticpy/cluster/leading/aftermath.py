@@ -22,7 +22,7 @@ from elasticpy.core.requests import MOST_SETBACKS, FireRecord, is_scheduled
 from elasticpy.core.time.zones import iso
 from elasticpy.errors import ElasticpyError
 from elasticpy.registry import tree
-from elasticpy.registry.port import Check, Conflict, Count, Create, Delete, Node, Op, Set
+from elasticpy.registry.port import Check, Conflict, Count, Create, Delete, Node, Op, Set, put
 
 # What a follower that is down may have waiting from one upstream. Beyond that, the oldest goes.
 _MOST_DELIVERED = MOST_UNMATCHED + 100
@@ -69,7 +69,7 @@ class Aftermath:
         ops: list[Op] = []
         for path, new, node in zip(paths, records, await view.session.get_many(paths), strict=True):
             data = tree.encode(replace(tree.fire_or_none(node) or new, carried=True))
-            ops.append(Set(path, data, node.version) if node else Create(path, data))
+            ops.append(put(path, data, node))
         return ops
 
     async def _judge(self, key: str, node: Node, record: FireRecord) -> None:
@@ -95,7 +95,7 @@ class Aftermath:
         if result.setback:
             earlier = tree.fire_or_none(old)  # The total may have changed since its shards ended.
             data = tree.encode(replace(result.setback, carried=bool(earlier and earlier.carried)))
-            ops.append(Set(path, data, old.version) if old else Create(path, data))
+            ops.append(put(path, data, old))
             await self._make_room()
         elif old and is_scheduled(record.identity) and await self._fell_short(record.fire):
             # This rerun waited behind a trigger, which repaired the fire's other shards.

@@ -11,7 +11,7 @@ from elasticpy.core.plan import Plan
 from elasticpy.errors import ElasticpyError
 from elasticpy.registry import tree
 from elasticpy.registry.changelog import RECORD_TRIES
-from elasticpy.registry.port import Check, Committed, Create, Node, Set
+from elasticpy.registry.port import Check, Committed, Node, put
 
 
 class Chronicler:
@@ -55,7 +55,7 @@ class Chronicler:
         node = await view.session.get(path)
         data = tree.encode(definitions.Definition(dict(sorted(view.job.keys.items()))))
         if self._applied and not (node and node.data == data):
-            write = Set(path, data, node.version) if node else Create(path, data)
+            write = put(path, data, node)
             await view.session.transact([self._latch, write])
 
     async def _witness(self, earlier: str) -> None:

@@ -16,6 +16,7 @@ from elasticpy.registry.port import (
     Op,
     Set,
     chunks,
+    put,
     size_of,
 )
 
@@ -128,7 +129,7 @@ class Mirrors:
             if cursor is None:
                 path = paths.cursor(shard, plan.generation)
                 ops += [] if str(shard) in folders else [Create(paths.shard(shard))]
-                ops.append(Set(path, data, node.version) if node else Create(path, data))
+                ops.append(put(path, data, node))
         return ops
 
     def _restored(self, plan: Plan, cursors: list[Cursor | None]) -> Cursor:

@@ -16,7 +16,7 @@ from elasticpy.core.cursor import Cursor
 from elasticpy.core.terms import Claim, Terms
 from elasticpy.core.timers import Census, TimerSource, claim_due, intake
 from elasticpy.registry import tree
-from elasticpy.registry.port import Create, Set
+from elasticpy.registry.port import put
 
 _LOOK_EVERY = 1.0
 _COUNT_EVERY = 10.0
@@ -133,5 +133,4 @@ class DueShards:
 
     async def _publish(self, census: Census) -> None:
         session, path, data = self._view.session, self._view.tree.census, tree.encode(census)
-        (node,) = await session.get_many([path])
-        await session.transact([Set(path, data, node.version) if node else Create(path, data)])
+        await session.transact([put(path, data, await session.get(path))])

@@ -26,6 +26,7 @@ from elasticpy.registry.port import (
     SessionFull,
     Set,
     chunks,
+    put,
 )
 from elasticpy.registry.trust import BEATS_PER_TIMEOUT, trusted_for
 
@@ -132,7 +133,7 @@ class RegistryStore:
                 return False
             if node is None:
                 self._client.ensure(self._ticks)
-            write = Set(path, data, node.version) if node else Create(path, data)
+            write = put(path, data, node)
             if isinstance(self._client.transact([write]), Committed):
                 return True
         raise self._unsteady()
