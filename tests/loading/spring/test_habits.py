@@ -101,7 +101,7 @@ def test_only_a_backslash_at_the_very_end_joins_the_next_line(load, typed, value
 
 def test_a_flaw_in_an_item_of_a_list_is_not_hidden_by_a_later_item(load):
     with pytest.raises(ConfigError, match=r"line 1.*without four hex digits"):
-        load(f"{JOB}.jobParameter[0]=C:\\users", f"{JOB}.jobParameter[1]=b")
+        load(f"{JOB}.jobListenerTypes[0]=C:\\users", f"{JOB}.jobListenerTypes[1]=b")
 
 
 def test_a_space_that_may_have_broken_a_continuation_gets_a_notice(load):
