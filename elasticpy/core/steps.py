@@ -75,6 +75,12 @@ def skips_of(claim: Claim) -> Record | None:
     return Record(replace(claim.cursor, open=None), claim.happenings) if claim.happenings else None
 
 
+def pause_holds_retry(run: ClaimedRun, *, shard_paused: bool, job_paused: bool) -> bool:
+    """A shard's pause holds every retry. The job's spares those of an operator's request."""
+    by_operator = bool(run.request) and not run.dependent
+    return run.state == "retry" and (shard_paused or (job_paused and not by_operator))
+
+
 def _recover(
     shard: int, cursor: Cursor, run: ClaimedRun, disabled: bool, terms: Terms, now: int
 ) -> Step:
@@ -95,9 +101,7 @@ def _recover(
         if cursor.open is None:
             return Record(cursor, happenings)
         run = cursor.open
-    if run.state == "retry" and (
-        disabled or (terms.config.disabled and (run.dependent or not run.request))
-    ):
+    if pause_holds_retry(run, shard_paused=disabled, job_paused=terms.config.disabled):
         if terms.config.disabled or not terms.closing:
             return Wait(None)
         # To wait for one shard's resume would keep every other shard from firing.

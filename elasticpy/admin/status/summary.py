@@ -27,6 +27,7 @@ from elasticpy.admin.status.timers import timers_status
 from elasticpy.core.attempt import Cause
 from elasticpy.core.cursor import FAILURES, ClaimedRun, Cursor, Result
 from elasticpy.core.job.config import JobConfig, parse_shard_parameters
+from elasticpy.core.steps import pause_holds_retry
 from elasticpy.core.time.durations import to_datetime
 from elasticpy.core.time.schedule import parse_schedule
 from elasticpy.core.time.zones import parse_zone
@@ -174,8 +175,7 @@ def _shards(job: Snapshot, local: Local, upcoming: int | None, now: int) -> Iter
         scheduled, requested = _last_runs(cursor, identities, local)
         open_run = None
         if run := cursor.open if cursor else None:
-            # As `core/steps.py` decides it: the job's pause does not hold an operator's request.
-            held = view.disabled or (paused and (run.dependent or not run.request))
+            held = pause_holds_retry(run, shard_paused=view.disabled, job_paused=paused)
             open_run = _open_run(run, local, job.orders.cancelled_run(shard, run), held)
         yield ShardStatus(
             shard=shard,
