@@ -5,8 +5,6 @@ from copy import copy
 from dataclasses import replace as amended
 from typing import TYPE_CHECKING, Self
 
-from msgspec import structs
-
 from elasticpy.admin import (
     cancelling,
     configuring,
@@ -23,7 +21,6 @@ from elasticpy.admin.configuring import ConcurrentEdit, ConfigChange, StoredConf
 from elasticpy.admin.doctor import Diagnosis, diagnose
 from elasticpy.admin.firing import Submitted
 from elasticpy.admin.following import Progress, follow
-from elasticpy.admin.parameters import with_present_note
 from elasticpy.admin.pausing import Switched
 from elasticpy.admin.recovering import Recovery
 from elasticpy.admin.site import Site
@@ -209,11 +206,7 @@ class Admin:
         `request` is the id of a trigger or backfill. With `hook`, only the hooks that raised run.
         It gets the parameter that the fire was given, or else the job's present one.
         """
-        site = self._site.because(reason)
-        # First, so that a failed read cannot hide a request that was made.
-        config = None if hook else site.read(job, shards=False).config
-        made = rerunning.rerun(site, job, at, shards, request, hook, preview)
-        return structs.replace(made, notes=with_present_note(made.notes, config))
+        return rerunning.rerun(self._site.because(reason), job, at, shards, request, hook, preview)
 
     def backfill(
         self,

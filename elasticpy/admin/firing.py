@@ -10,7 +10,6 @@ from typing import Literal
 from msgspec import Struct, json, structs
 
 from elasticpy.admin import request_keys
-from elasticpy.admin.parameters import given_note
 from elasticpy.admin.recovering import recover
 from elasticpy.admin.site import Site, check_shards
 from elasticpy.admin.status.caveats import retry_is_held
@@ -218,8 +217,7 @@ def submit(
         if key is not None and (earlier := request_keys.find(site.client, tree, key)):
             return structs.replace(receipt(job, plan, earlier), repeated=True)
         raise ElasticpyError(f"Part of the job {job!r} has been deleted. See `elasticpy doctor`.")
-    made = receipt(job, plan, request)
-    return structs.replace(made, notes=(*made.notes, *notes))
+    return structs.replace(receipt(job, plan, request), notes=notes)
 
 
 def _as_change(
@@ -279,6 +277,4 @@ def receipt(job: str, plan: Plan, request: Request) -> Submitted:
     shards = None if request.shards is None else tuple(sorted(request.shards))
     fire_time = to_datetime(request.fire, parse_zone(plan.zone))
     kind: Kind = "rerun" if request.of or request.kind == "after" else request.kind
-    given = request.parameter if kind == "rerun" and shards else None
-    notes = () if given is None else (given_note(given),)
-    return Submitted(job, request.id, kind, fire_time, shards, notes=notes)
+    return Submitted(job, request.id, kind, fire_time, shards)

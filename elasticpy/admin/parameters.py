@@ -9,18 +9,16 @@ _GIVEN = "It gets the parameter that its fire was given"
 _PRESENT = "It gets the job's present parameter"
 
 
-def given_note(parameter: str) -> str:
-    return f"{_GIVEN}, {excerpt('parameter', parameter)!r}."
+def parameter_notes(given: str | None, config: JobConfig | None) -> tuple[str, ...]:
+    """One note, or none where there is no parameter at all."""
+    if given is not None:
+        return (f"{_GIVEN}, {excerpt('parameter', given)!r}.",)
+    if config and config.parameter:
+        return (f"{_PRESENT}, {excerpt('parameter', config.parameter)!r}.",)
+    return ()
 
 
-def with_present_note(notes: tuple[str, ...], config: JobConfig | None) -> tuple[str, ...]:
-    """A rerun's notes, with the job's parameter if there is one and the fire was given none."""
-    if not (config and config.parameter) or any(note.startswith(_GIVEN) for note in notes):
-        return notes
-    return f"{_PRESENT}, {excerpt('parameter', config.parameter)!r}.", *notes
-
-
-def parameter_note(notes: Sequence[str]) -> str:
-    """Of a rerun's notes, which say nothing where there is no parameter at all."""
+def find_parameter_note(notes: Sequence[str]) -> str:
+    """Among a rerun's notes, for a front that shows it apart from the warnings."""
     found = (note for note in notes if note.startswith((_GIVEN, _PRESENT)))
     return next(found, f"{_PRESENT}, which is empty.")

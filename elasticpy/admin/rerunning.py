@@ -6,6 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from elasticpy.admin.firing import Submitted, new_request, ready, receipt, submit
+from elasticpy.admin.parameters import parameter_notes
 from elasticpy.admin.site import Site, check_shards
 from elasticpy.admin.status.pipeline import repair_above, skipped_trigger
 from elasticpy.admin.status.repairs import (
@@ -63,7 +64,8 @@ def rerun(
         where = name_shards(unknown)
         notes = (f"The fire {_FORGOTTEN}, so it runs on {where} even if it succeeded.", *notes)
     made = ask(_standing_for(plan, record, chosen))
-    return replace(made, notes=(*made.notes, *notes))
+    gets = parameter_notes(record.parameter, snapshot.config)
+    return replace(made, notes=(*gets, *made.notes, *notes))
 
 
 def _not_flowing(site: Site, job: Snapshot, plan: Plan, record: FireRecord) -> tuple[str, ...]:

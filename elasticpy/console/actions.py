@@ -9,7 +9,7 @@ from msgspec import Struct
 from elasticpy.admin import Admin
 from elasticpy.admin.cancelling import what_is_cancelled
 from elasticpy.admin.firing import pause_notes
-from elasticpy.admin.parameters import parameter_note
+from elasticpy.admin.parameters import find_parameter_note
 from elasticpy.console import editor
 from elasticpy.console.runs import FireKey
 from elasticpy.core.job.config import MAX_SHARDS
@@ -86,7 +86,7 @@ def _rerun(admin: Admin, job: str, body: Rerun) -> Answer:
     if body.hook:
         return Answer(f"Calling the hook of the fire of {fire} again.")
     shards = name_shards(request.shards or ())
-    gets = parameter_note(request.notes)
+    gets = find_parameter_note(request.notes)
     said = f"Rerunning the fire of {fire} on {shards}."
     warnings = [note for note in request.notes if note != gets]
     return Answer(f"{said} {gets}" if gets in request.notes else said, warnings)

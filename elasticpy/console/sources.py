@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from elasticpy.admin import Admin
 from elasticpy.admin.firing import Submitted
-from elasticpy.admin.parameters import parameter_note
+from elasticpy.admin.parameters import find_parameter_note
 from elasticpy.admin.status.records import JobStatus, RecordedChange
 from elasticpy.console.chain import ChainLink, read_chain
 from elasticpy.console.readings import Reading, Readings
@@ -53,7 +53,9 @@ class Sources:
     def rerun_parameter(self, job: str, key: FireKey, shards: Sequence[int]) -> str:
         """A sentence on the parameter that such a rerun would get; empty if that is not known."""
         preview = self.rerun(job, key, shards)
-        return parameter_note(preview.value.notes) if preview.value and not preview.error else ""
+        return (
+            find_parameter_note(preview.value.notes) if preview.value and not preview.error else ""
+        )
 
     def past(self, read: Callable[..., T], *arguments: Hashable) -> Reading[T]:
         """What `read(history, *arguments)` gives. It has no value if there is no history."""
