@@ -1,7 +1,7 @@
 """Making requests, and choosing the fires of a trigger or a backfill."""
 
 import secrets
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import islice, takewhile
@@ -11,11 +11,9 @@ from msgspec import Struct, json, structs
 
 from elasticpy.admin import request_keys
 from elasticpy.admin.recovering import recover
+from elasticpy.admin.request_notes import pauses_in_the_way
 from elasticpy.admin.site import Site, check_shards
-from elasticpy.admin.status.caveats import retry_is_held
-from elasticpy.admin.status.records import JobStatus
 from elasticpy.admin.status.snapshot import Snapshot
-from elasticpy.admin.status.summary import job_status
 from elasticpy.core.changes import Change
 from elasticpy.core.job.config import SKEW_TOLERANCE
 from elasticpy.core.job.masking import excerpt
@@ -36,7 +34,6 @@ Kind = Literal["trigger", "backfill", "rerun"]
 
 MAX_BACKFILL = 1000
 _MAX_BACKFILL_BYTES = 4 * 1024 * 1024
-_MOST_FLAGS = 10
 _MAX_PARAMETER = 64 * 1024 + len('""')
 
 
@@ -70,8 +67,8 @@ def trigger(
     _check_room(site, job, 1)
     fire = now() if at is None else parse_moment(at, plan.zone)
     request = new_request(plan, "trigger", fire, check_shards(snapshot, shards), parameter)
-    made = submit(site, job, plan, request, key=key, flows=downstream, head=snapshot)
-    notes = [*made.notes]
+    notes = [*pauses_in_the_way(site, snapshot, request.shards)]
+    made = submit(site, job, plan, request, key=key, flows=downstream)
     if fire > now() + SKEW_TOLERANCE:
         notes.append(
             f"{iso(fire, plan.zone)} is only the fire time that the handler sees. The "
@@ -93,7 +90,7 @@ def backfill(
     parameter: str | None,
     shards: Iterable[int] | None,
     preview: bool,
-    downstream: bool = True,
+    downstream: bool,
 ) -> list[Submitted]:
     snapshot, plan = ready(site, job, shards=False, preview=preview)
     chosen = check_shards(snapshot, shards)
@@ -107,6 +104,7 @@ def backfill(
         )
     if preview:
         return [receipt(job, plan, Request("", "backfill", fire, None, chosen)) for fire in fires]
+    notes = pauses_in_the_way(site, snapshot, chosen)
     made: list[Submitted] = []
     for fire in fires:
         try:
@@ -115,7 +113,7 @@ def backfill(
         except ElasticpyError as error:
             done = f" The {len(made)} fires before {iso(fire, plan.zone)} were requested."
             raise type(error)(f"{error}{done if made else ''}") from None
-    return made
+    return [structs.replace(made[0], notes=notes), *made[1:]]
 
 
 def _fires_between(job: Snapshot, first: int, last: int) -> list[int]:
@@ -189,24 +187,18 @@ def submit(
     key: str | None = None,
     flows: bool = True,
     series: Sequence[int] = (),
-    head: Snapshot | None = None,
 ) -> Submitted:
-    """`series` are all the fires of a backfill, which is recorded once, with the first.
-
-    `head` is the job as the caller has just read it, and saves a read.
-    """
+    """`series` are all the fires of a backfill, which is recorded once, with the first."""
     tree = JobTree(site.namespace, job)
-    first, notes = not series or request.fire == series[0], tuple[str, ...]()
-    if first:
-        notes = _pauses_in_the_way(site, head or site.read(job, shards=False), request.shards)
+    made = receipt(job, plan, request)
     ops = tree.submit(request, flows=flows)
     if key is not None:
         ops.append(request_keys.reserve(site.client, tree, key, request))
     try:
-        if not first:
+        if series and request.fire != series[0]:
             result = site.client.transact(ops)
         else:
-            change = _as_change(site, receipt(job, plan, request), request, plan.zone, series)
+            change = _as_change(site, made, request, plan.zone, series)
             result = site.commit(job, ops, lambda log: log.add(change))
     except RegistryUnavailable as error:
         advice = "look before you repeat it" if key is None else "repeat it with the same key"
@@ -217,7 +209,7 @@ def submit(
         if key is not None and (earlier := request_keys.find(site.client, tree, key)):
             return structs.replace(receipt(job, plan, earlier), repeated=True)
         raise ElasticpyError(f"Part of the job {job!r} has been deleted. See `elasticpy doctor`.")
-    return structs.replace(receipt(job, plan, request), notes=notes)
+    return made
 
 
 def _as_change(
@@ -233,33 +225,6 @@ def _as_change(
     if request.parameter and made.kind != "rerun":
         parts.append(f"parameter {excerpt('parameter', request.parameter)}")
     return site.change(made.kind, ", ".join(parts), "" if series[1:] else request.id)
-
-
-def _pauses_in_the_way(site: Site, job: Snapshot, shards: frozenset[int] | None) -> tuple[str, ...]:
-    """To keep a request cheap, shards are read only if the job or a named one is paused."""
-    tree = JobTree(site.namespace, job.job)
-    if job.paused or any(site.client.get_many([*map(tree.disabled, shards or ())])):
-        return pause_notes(job_status(site.read(job.job), now()), shards)
-    return ()
-
-
-def pause_notes(job: JobStatus, shards: Collection[int] | None) -> tuple[str, ...]:
-    """What pauses do to a request for these shards. None stands for all."""
-    chosen = job.shards if shards is None else [job.shards[n] for n in shards if n < job.total]
-    held = {each.shard: each for each in chosen if retry_is_held(each)}
-    notes = []
-    if skipped := sorted(each.shard for each in chosen if each.paused and each.shard not in held):
-        notes.append(
-            f"It will be skipped on the paused {name_shards(skipped)}. Resume first, and ask again."
-        )
-    if held:
-        own = [f"--shard {n}" for n in sorted(held) if held[n].paused]
-        flags = " ".join(own if len(own) <= _MOST_FLAGS else [*own[:_MOST_FLAGS], "..."])
-        notes.append(
-            f"It waits on {name_shards(sorted(held))}, behind a retry that a pause holds. "
-            f"Both run after {command('resume', job.job, flags)}."
-        )
-    return tuple(notes)
 
 
 def _check_parameter(parameter: str | None) -> None:

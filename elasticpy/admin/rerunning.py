@@ -1,12 +1,11 @@
 """Choosing what a rerun runs again: which fire, on which shards."""
 
 from collections.abc import Iterable, Mapping
-from functools import partial
 
 from msgspec.structs import replace
 
 from elasticpy.admin.firing import Submitted, new_request, ready, receipt, submit
-from elasticpy.admin.parameters import parameter_notes
+from elasticpy.admin.request_notes import parameter_notes, pauses_in_the_way
 from elasticpy.admin.site import Site, check_shards
 from elasticpy.admin.status.pipeline import repair_above, skipped_trigger
 from elasticpy.admin.status.repairs import (
@@ -53,19 +52,26 @@ def rerun(
     snapshot, plan = ready(site, job, preview=preview)
     fire = None if at is None else parse_moment(at, plan.zone)
     named = check_shards(snapshot, shards)
-    ask = partial(receipt, job, plan) if preview else partial(submit, site, job, plan)
+    notes: list[str] = []
     if hook:
-        record = _failed_hook(snapshot, fire, request)
-        return ask(_standing_for(plan, record, frozenset()))
-    record, chosen = choose_rerun(snapshot, plan, fire, named, request)
-    notes = _not_flowing(site, snapshot, plan, record)
-    cursors = {shard: cursor for shard, cursor in snapshot.cursors() if shard in chosen}
-    if unknown := _verdicts(snapshot, record, cursors).get(_FORGOTTEN):
+        record, chosen = _failed_hook(snapshot, fire, request), frozenset[int]()
+    else:
+        record, chosen = choose_rerun(snapshot, plan, fire, named, request)
+        notes += parameter_notes(record.parameter, snapshot.config)
+        notes += () if preview else pauses_in_the_way(site, snapshot, chosen)
+        notes += _forgotten(snapshot, record, chosen)
+        notes += _not_flowing(site, snapshot, plan, record)
+    asked = _standing_for(plan, record, chosen)
+    made = receipt(job, plan, asked) if preview else submit(site, job, plan, asked)
+    return replace(made, notes=tuple(notes))
+
+
+def _forgotten(job: Snapshot, record: FireRecord, chosen: frozenset[int]) -> tuple[str, ...]:
+    cursors = {shard: cursor for shard, cursor in job.cursors() if shard in chosen}
+    if unknown := _verdicts(job, record, cursors).get(_FORGOTTEN):
         where = name_shards(unknown)
-        notes = (f"The fire {_FORGOTTEN}, so it runs on {where} even if it succeeded.", *notes)
-    made = ask(_standing_for(plan, record, chosen))
-    gets = parameter_notes(record.parameter, snapshot.config)
-    return replace(made, notes=(*gets, *made.notes, *notes))
+        return (f"The fire {_FORGOTTEN}, so it runs on {where} even if it succeeded.",)
+    return ()
 
 
 def _not_flowing(site: Site, job: Snapshot, plan: Plan, record: FireRecord) -> tuple[str, ...]:

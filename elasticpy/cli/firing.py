@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from elasticpy.admin import Admin
-from elasticpy.admin.firing import Submitted, pause_notes
+from elasticpy.admin.firing import Submitted
+from elasticpy.admin.request_notes import pause_notes
 from elasticpy.cli.arguments import (
     confirm,
     job_argument,

@@ -8,8 +8,7 @@ from msgspec import Struct
 
 from elasticpy.admin import Admin
 from elasticpy.admin.cancelling import what_is_cancelled
-from elasticpy.admin.firing import pause_notes
-from elasticpy.admin.parameters import find_parameter_note
+from elasticpy.admin.request_notes import find_parameter_note, pause_notes
 from elasticpy.console import editor
 from elasticpy.console.runs import FireKey
 from elasticpy.core.job.config import MAX_SHARDS

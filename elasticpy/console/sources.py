@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from elasticpy.admin import Admin
 from elasticpy.admin.firing import Submitted
-from elasticpy.admin.parameters import find_parameter_note
+from elasticpy.admin.request_notes import find_parameter_note
 from elasticpy.admin.status.records import JobStatus, RecordedChange
 from elasticpy.console.chain import ChainLink, read_chain
 from elasticpy.console.readings import Reading, Readings
