@@ -113,8 +113,9 @@ def _orders(fires: dict[str, set[int]]) -> Iterator[Cancel]:
 def _unjoined(job: Snapshot, fire: str | None) -> list[Arrival]:
     """What has come for a fire that still waits for some of the job's upstreams."""
     groups = pipelines.gather(job.lineage.arrivals)
-    upstreams = len(job.config.after) if job.config else 0
-    waiting = (each for each in groups if len(each) < upstreams and not pipelines.is_kept(each))
+    waiting = (
+        each for each in groups if len(each) < len(job.after) and not pipelines.is_kept(each)
+    )
     return next(([*each.values()] for each in waiting if pipelines.lead(each).identity == fire), [])
 
 

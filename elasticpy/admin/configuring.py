@@ -172,7 +172,7 @@ def _draft(
                 _check_for_timers(job.job, config)
             if not job.config or config.strategy != job.config.strategy:
                 _check_strategy(site, job, config.strategy, strategies)
-            if config.after and (not job.config or config.after != job.config.after):
+            if config.after and config.after != job.after:
                 _check_upstreams(site, job.job, config.after)
             break
         except ConfigError:
@@ -273,5 +273,5 @@ def _aftermath(site: Site, job: Snapshot, change: ConfigChange, zxid: int) -> It
     after = site.read(job.job, shards=False)
     if after.rejected:
         yield f"The leader rejects it: {after.rejected}"
-    elif after.plan and after.config and after.plan.total != after.config.total:
+    elif after.resizing:
         yield "The total changes once the open runs have ended; `elasticpy status` shows which."

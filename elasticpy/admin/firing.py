@@ -74,9 +74,9 @@ def trigger(
             f"{iso(fire, plan.zone)} is only the fire time that the handler sees. The "
             "run starts now."
         )
-    if snapshot.config and snapshot.config.after:
+    if snapshot.after:
         notes.append(
-            f"This run gets no results of {', '.join(snapshot.config.after)}: its ctx.upstream is "
+            f"This run gets no results of {', '.join(snapshot.after)}: its ctx.upstream is "
             "empty. To repair a fire, rerun it instead."
         )
     return made if made.repeated else structs.replace(made, notes=tuple(notes))
@@ -117,9 +117,9 @@ def backfill(
 
 
 def _fires_between(job: Snapshot, first: int, last: int) -> list[int]:
-    if job.config and job.config.after:
+    if job.after:
         raise ConfigError(
-            f"The job {job.job!r} runs after {job.config.after[0]!r}. Fill in the first job of the "
+            f"The job {job.job!r} runs after {job.after[0]!r}. Fill in the first job of the "
             "pipeline, whose fires flow down."
         )
     if job.config is None or not (job.config.cron or job.config.every):

@@ -215,14 +215,14 @@ def _choose_shards(
     job: Snapshot, plan: Plan, record: FireRecord, named: frozenset[int] | None
 ) -> frozenset[int]:
     cursors = {shard: cursor for shard, cursor in job.cursors() if named is None or shard in named}
-    when, after = iso(record.fire, job.zone), job.config.after if job.config else ()
+    when = iso(record.fire, job.zone)
     afresh = trigger_in_place_of(job, record)
     if record.made_up:
         raise ElasticpyError(
             f"Nothing was rerun: a trigger has made up for the fire of {when}. "
             f"To run it anew: {afresh}."
         )
-    if not (record.finished or after) and record.fire <= plan.began:
+    if not (record.finished or job.after) and record.fire <= plan.began:
         raise ElasticpyError(
             f"Nothing was rerun: {when} is before the job began with its present total, and no "
             f"failure at that time is on record. To run it, even if it has succeeded: {afresh}."
@@ -232,7 +232,7 @@ def _choose_shards(
             f"The fire of {when} is from before the job had its present total, so its shards "
             f"meant other rows. Run it on all of today's shards with {afresh}."
         )
-    if after and not record.finished:
+    if job.after and not record.finished:
         _refuse_if_held_above(job, record.fire)
         raise ElasticpyError(
             f"Nothing was rerun: {job.job!r} has no unsuccessful fire of {when} that has ended on "

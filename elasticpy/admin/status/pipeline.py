@@ -26,7 +26,7 @@ from elasticpy.text.wording import command, count, name_shards
 
 
 def pipeline_problems(job: Snapshot, now: int) -> Iterator[Finding]:
-    after, ancestors = job.config.after if job.config else (), job.lineage.ancestors
+    after, ancestors = job.after, job.lineage.ancestors
     for upstream in after:
         if upstream not in ancestors:
             yield Finding(
@@ -62,16 +62,15 @@ def pipeline_problems(job: Snapshot, now: int) -> Iterator[Finding]:
 def pipeline_notes(job: Snapshot) -> Iterator[Finding]:
     yield from _blocked(job, current=False)
     yield from _stalled(job)
-    after = job.config.after if job.config else ()
     failed = {record.fire for _, record in _failed_above(job)}
     groups = [
         group
         for group in pipelines.gather(job.lineage.arrivals)
-        if len(group) < len(after) and not pipelines.is_kept(group)
+        if len(group) < len(job.after) and not pipelines.is_kept(group)
         if _fire_of(group) not in failed
     ]
     if groups:
-        fire, missing = _fire_of(groups[0]), [each for each in after if each not in groups[0]]
+        fire, missing = _fire_of(groups[0]), [each for each in job.after if each not in groups[0]]
         when, upstream = iso(fire, job.zone), job.lineage.ancestors.get(missing[0])
         if rerun := _rerun_above(job, missing, fire):
             fix = f"It was skipped there. If its work is still wanted, run {rerun}."
@@ -137,7 +136,7 @@ def making_up_for(job: Snapshot, fire: int) -> str:
     if own := [each for each in job.setbacks.values() if each.fire == fire and has_skips(each)]:
         return repair_command(job, max(own, key=lambda each: each.finished))
     come = {each.upstream for each in job.lineage.arrivals if each.delivery.fire == fire}
-    missing = [each for each in (job.config.after if job.config else ()) if each not in come]
+    missing = [each for each in job.after if each not in come]
     return _rerun_above(job, missing, fire) or trigger_afresh(job, fire, missing)
 
 

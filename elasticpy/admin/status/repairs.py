@@ -39,7 +39,7 @@ def repair_during_resize(job: Snapshot, record: FireRecord) -> str:
 def repair_command(job: Snapshot, record: FireRecord, upstream: str | None = None) -> str:
     """A rerun, or a trigger if the total of the job, or of that one above it, has changed."""
     above = job.lineage.ancestors[upstream] if upstream else None
-    generation = above.generation if above else job.plan.generation if job.plan else ""
+    generation = above.generation if above else job.generation
     if record.generation != generation:
         return trigger_in_place_of(job, record, upstream)
     return rerun_command(upstream or job.job, record, above.zone if above else job.zone)
@@ -51,7 +51,7 @@ def trigger_in_place_of(job: Snapshot, record: FireRecord, upstream: str | None 
     shown = parameter is None or (parameter.isprintable() and excerpt("", parameter) == parameter)
     if parameter is not None:
         flags.append(f"--parameter={shlex.quote(parameter) if shown else '...'}")
-    is_first = not (upstream or (job.config and job.config.after))
+    is_first = not (upstream or job.after)
     if is_first and record.flow == "none" and job.plan and job.plan.followers:
         flags.append("--no-downstream")
     words = trigger_afresh(job, record.fire, [upstream] if upstream else [], *flags)
@@ -62,9 +62,9 @@ def trigger_afresh(
     job: Snapshot, fire: int | None, upstreams: Iterable[str] = (), *flags: str
 ) -> str:
     """A follower that is triggered has no input, so this names the first jobs of its pipeline."""
-    after, ancestors = job.config.after if job.config else (), job.lineage.ancestors
+    ancestors = job.lineage.ancestors
     owing = [*upstreams]
-    line = jobs_above(job, owing or after)
+    line = jobs_above(job, owing or job.after)
     first = [name for name in line if name not in ancestors or not ancestors[name].after]
     at = () if fire is None else (f"--at {iso(fire, job.zone)}",)
     rest = " ".join((*at, *flags))

@@ -42,11 +42,10 @@ def find_setbacks(job: Snapshot) -> Iterator[Finding]:
 def open_scheduled(job: Snapshot) -> dict[int, Result]:
     """Each shard's latest scheduled setback, unless a trigger has repaired it there."""
     found = {shard: result for shard, c in job.cursors() if (result := setback_of(c))}
-    generation = job.plan.generation if job.plan else ""
     repaired = {
         (record.fire, shard)
         for fire in {result.fire for result in found.values()}
-        if (record := job.setbacks.get(str(fire))) and record.generation == generation
+        if (record := job.setbacks.get(str(fire))) and record.generation == job.generation
         for shard, outcome in record.outcomes().items()
         if outcome == "succeeded"
     }
@@ -102,7 +101,7 @@ def _scheduled(job: Snapshot) -> Iterator[Finding]:
     for kind, results in found.items():
         newest = max(results.values(), key=lambda result: result.fire)
         finding = _finding(job, kind, FireRecord(newest.fire, reason=newest.reason), [*results])
-        if job.config and job.config.after and finding.fire not in kept:
+        if job.after and finding.fire not in kept:
             fix = (
                 f"{_FIRST_STEP[kind]}, then run {trigger_afresh(job, newest.fire)}. "
                 "A rerun is refused, since the fire's ctx.upstream is not kept."
@@ -183,7 +182,7 @@ def _finding(
         fix = f"{_FIRST_STEP[kind]}, then run {repair_after_resize(job, record)}"
     elif job.resizing:
         fix = f"{_FIRST_STEP[kind]}, then run {repair_during_resize(job, record)}"
-    elif job.config and job.config.after and record.finished and not record.inputs:
+    elif job.after and record.finished and not record.inputs:
         cancel = command("cancel", job.job, f"--request {record.identity}")
         fix += f" Its ctx.upstream will be empty again. To give it up: {cancel}."
     return Finding(

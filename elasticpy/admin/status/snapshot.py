@@ -109,6 +109,15 @@ class Snapshot(Struct, frozen=True, kw_only=True):
         return (self.config and self.config.timezone) or "UTC"
 
     @property
+    def after(self) -> tuple[str, ...]:
+        """The jobs that it runs after."""
+        return self.config.after if self.config else ()
+
+    @property
+    def generation(self) -> str:
+        return self.plan.generation if self.plan else ""
+
+    @property
     def skew_margin(self) -> int:
         return self.config.skew_margin if self.config else SKEW_TOLERANCE
 
@@ -199,12 +208,12 @@ def _read_steadily(
     # Before the setbacks, so that a fire which is concluded meanwhile is in one or the other.
     concluding = {each.job: _concluding(client, each) for each in found}
     setbacks = read_setbacks(client, namespace, [each.job for each in found])
-    after = {each.job: each.config.after for each in found if each.config and each.config.after}
+    after = {each.job: each.after for each in found if each.after}
     lineages = read_lineages(client, namespace, after)
     leaves = find_damaged_leaves(
         client,
         {
-            JobTree(namespace, each.job): (each.plan.total, after.get(each.job, ()))
+            JobTree(namespace, each.job): (each.plan.total, each.after)
             for each in found
             if each.plan
         },
@@ -223,7 +232,7 @@ def _read_steadily(
 
 
 def _concluding(client: Client, job: Snapshot) -> frozenset[str]:
-    if not (job.config and job.config.after):
+    if not job.after:
         return frozenset()
     results = (setback_of(cursor) for _, cursor in job.cursors())
     requests = {each.request for each in results if each and is_name(each.request)}
