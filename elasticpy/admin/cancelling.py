@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from elasticpy.admin.site import Site, adding, check_choice, check_shards, force
+from elasticpy.admin.status.pipeline import unjoined
 from elasticpy.admin.status.snapshot import Snapshot
 from elasticpy.core import pipelines
 from elasticpy.core.concluding import fell_short
@@ -49,7 +50,7 @@ def cancel(
     cursors = [(n, cursor) for n, cursor in snapshot.cursors() if chosen is None or n in chosen]
     setback = snapshot.setbacks.get(request or "")
     if all(request != each.id for each in snapshot.orders.requests) and (
-        (setback and not setback.made_up) or _unjoined(snapshot, request)
+        (setback and not setback.made_up) or _waiting_inputs(snapshot, request)
     ):
         if chosen is not None:
             raise ConfigError(
@@ -110,13 +111,9 @@ def _orders(fires: dict[str, set[int]]) -> Iterator[Cancel]:
             part, size = {}, 0
 
 
-def _unjoined(job: Snapshot, fire: str | None) -> list[Arrival]:
-    """What has come for a fire that still waits for some of the job's upstreams."""
-    groups = pipelines.gather(job.lineage.arrivals)
-    waiting = (
-        each for each in groups if len(each) < len(job.after) and not pipelines.is_kept(each)
-    )
-    return next(([*each.values()] for each in waiting if pipelines.lead(each).identity == fire), [])
+def _waiting_inputs(job: Snapshot, fire: str | None) -> list[Arrival]:
+    groups = (each for each in unjoined(job) if pipelines.lead(each).identity == fire)
+    return [*next(groups, {}).values()]
 
 
 def _outlives_hooks(job: Snapshot, record: FireRecord) -> bool:
@@ -141,7 +138,7 @@ def _give_up(site: Site, job: Snapshot, fire: str, preview: bool) -> Cancellatio
         op = Set(path, nodes.encode(replace(record, failed_hooks={})), node.version)
     result = Cancellation((), (fire,), "hook" if hooks else "fire")
     if not preview:
-        inputs = [] if hooks or node else _unjoined(job, fire)
+        inputs = [] if hooks or node else _waiting_inputs(job, fire)
         drops: list[Op] = [Delete(tree.delivery(each.upstream, each.name)) for each in inputs]
         force(
             site,

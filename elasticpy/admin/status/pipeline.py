@@ -63,13 +63,7 @@ def pipeline_notes(job: Snapshot) -> Iterator[Finding]:
     yield from _blocked(job, current=False)
     yield from _stalled(job)
     failed = {record.fire for _, record in _failed_above(job)}
-    groups = [
-        group
-        for group in pipelines.gather(job.lineage.arrivals)
-        if len(group) < len(job.after) and not pipelines.is_kept(group)
-        if _fire_of(group) not in failed
-    ]
-    if groups:
+    if groups := [group for group in unjoined(job) if _fire_of(group) not in failed]:
         fire, missing = _fire_of(groups[0]), [each for each in job.after if each not in groups[0]]
         when, upstream = iso(fire, job.zone), job.lineage.ancestors.get(missing[0])
         if rerun := _rerun_above(job, missing, fire):
@@ -84,6 +78,12 @@ def pipeline_notes(job: Snapshot) -> Iterator[Finding]:
         later = f" The same holds for {count(len(groups) - 1, 'later fire')}." if groups[1:] else ""
         message = f"The fire of {when} waits for {', '.join(missing)}.{later}"
         yield Finding("waiting", message, fix, fire_time=to_datetime(fire, parse_zone(job.zone)))
+
+
+def unjoined(job: Snapshot) -> list[pipelines.Group]:
+    """What has come for each fire that still waits for some of the job's upstreams."""
+    groups = pipelines.gather(job.lineage.arrivals)
+    return [each for each in groups if len(each) < len(job.after) and not pipelines.is_kept(each)]
 
 
 def _stalled(job: Snapshot) -> Iterator[Finding]:
