@@ -1,6 +1,6 @@
 """The runs and hooks that did not succeed, each with the command that repairs it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -123,13 +123,9 @@ def _worst(record: FireRecord) -> tuple[ProblemKind, list[int]]:
 
 
 def _triggered(job: Snapshot) -> Iterator[Finding]:
-    records = sorted(open_triggers(job), key=lambda each: -each.finished)
-    for record in records[:_MOST_NAMED]:
+    for record, more in _latest_few(open_triggers(job)):
         lost = "failed" not in record.outcomes().values()
-        more = len(records) - _MOST_NAMED if record is records[:_MOST_NAMED][-1] else 0
-        yield _finding(
-            job, "lost" if lost else "failed", record, failed_shards(record), max(more, 0)
-        )
+        yield _finding(job, "lost" if lost else "failed", record, failed_shards(record), more)
     # Until the leader has concluded a request, only the cursors know that it failed.
     waiting = {each.id: each for each in job.orders.requests if not is_scheduled(each.identity)}
     failed: dict[str, dict[int, Result]] = {}
@@ -208,23 +204,25 @@ def _errors_differ(job: Snapshot, record: FireRecord, shards: list[int]) -> bool
 
 
 def _hooks(job: Snapshot) -> Iterator[Finding]:
-    records = sorted(
-        (each for each in job.setbacks.values() if each.failed_hooks),
-        key=lambda each: -each.finished,
-    )
-    for record in records[:_MOST_NAMED]:
+    for record, more in _latest_few(each for each in job.setbacks.values() if each.failed_hooks):
         hook, reason = next(iter(record.failed_hooks.items()))
-        more = len(records) - _MOST_NAMED if record is records[:_MOST_NAMED][-1] else 0
         yield Finding(
             "hook_failed",
             f"The hook {hook} raised for the fire of {iso(record.fire, job.zone)}"
             + _because(reason)
-            + (f" So it did for {more:,} earlier fires." if more > 0 else ""),
+            + (f" So it did for {more:,} earlier fires." if more else ""),
             f"Remove the cause, then run {rerun_command(job.job, record, job.zone, ' --hook')}. "
             f"To give it up: {command('cancel', job.job, f'--request {record.identity}')}.",
             fire=record.identity,
             fire_time=to_datetime(record.fire, parse_zone(job.zone)),
         )
+
+
+def _latest_few(records: Iterable[FireRecord]) -> Iterator[tuple[FireRecord, int]]:
+    """Newest first. The last comes with how many are left unnamed, and the others with 0."""
+    ordered = sorted(records, key=lambda each: -each.finished)
+    for number, record in enumerate(ordered[:_MOST_NAMED], 1):
+        yield record, len(ordered) - number if number == _MOST_NAMED else 0
 
 
 def _because(reason: str) -> str:
