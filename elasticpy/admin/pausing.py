@@ -32,36 +32,48 @@ def switch(
 ) -> Switched:
     if shards is not None and server is not None:
         raise ConfigError("Both shards and a server are named. Give one, in two commands.")
-    snapshot, tree = site.read_whole(job), JobTree(site.namespace, job)
-    kind = "pause" if off else "resume"
+    snapshot = site.read_whole(job)
     if server is not None:
-        check_choice(job, "server", server, snapshot.servers)
-        changed = snapshot.servers[server] == off
-        if changed and not off and not any(snapshot.servers.values()):
-            _note_pauses(site, job, [tree.server(ip) for ip in snapshot.servers], None)
-        write = Set(tree.server(server), nodes.DISABLED if off else nodes.ENABLED)
-
-        def record(log: Changelog) -> None:
-            log.witness_servers({server: site.client.get(write.path)}, now())
-            log.switch_servers([server], site.change(kind))
-
-        force(site, [write], job, record if changed and not snapshot.java_class else None)
-        return Switched(changed)
+        return _switch_server(site, snapshot, server, off)
     if (chosen := check_shards(snapshot, shards)) is not None:
-        switched = [n for n in sorted(chosen) if snapshot.shards[n].disabled != off]
-        paths = [*map(tree.disabled, switched)]
-        if not off:
-            _note_pauses(site, job, paths, switched)
-        ops = [Create(path) if off else Delete(path) for path in paths]
-        force(site, ops, job, adding(snapshot, site.change(kind, name_shards(switched))))
-        held = f"The job itself is paused, so nothing fires until {command('resume', job)}."
-        return Switched(bool(paths), (held,) if snapshot.paused and not off else ())
-    change = change_config(site, job, lambda base, _: with_changes(base, {"disabled": off}))
-    if off and site.reason and snapshot.paused and not change.written:
-        again = site.change(kind, "it was paused already")
-        site.commit(job, [Check(tree.config, change.version)], lambda log: log.explain_pause(again))
-    notes = (*change.notes, *(() if off else _still_off(snapshot)))
-    return Switched(snapshot.paused != off, notes)
+        return _switch_shards(site, snapshot, chosen, off)
+    return _switch_job(site, snapshot, off)
+
+
+def _switch_server(site: Site, job: Snapshot, server: str, off: bool) -> Switched:
+    check_choice(job.job, "server", server, job.servers)
+    tree, changed = JobTree(site.namespace, job.job), job.servers[server] == off
+    if changed and not off and not any(job.servers.values()):
+        _note_pauses(site, job.job, [tree.server(ip) for ip in job.servers], None)
+    write = Set(tree.server(server), nodes.DISABLED if off else nodes.ENABLED)
+
+    def record(log: Changelog) -> None:
+        log.witness_servers({server: site.client.get(write.path)}, now())
+        log.switch_servers([server], site.change("pause" if off else "resume"))
+
+    force(site, [write], job.job, record if changed and not job.java_class else None)
+    return Switched(changed)
+
+
+def _switch_shards(site: Site, job: Snapshot, chosen: frozenset[int], off: bool) -> Switched:
+    switched = [n for n in sorted(chosen) if job.shards[n].disabled != off]
+    paths = [*map(JobTree(site.namespace, job.job).disabled, switched)]
+    if not off:
+        _note_pauses(site, job.job, paths, switched)
+    ops = [Create(path) if off else Delete(path) for path in paths]
+    change = site.change("pause" if off else "resume", name_shards(switched))
+    force(site, ops, job.job, adding(job, change))
+    held = f"The job itself is paused, so nothing fires until {command('resume', job.job)}."
+    return Switched(bool(paths), (held,) if job.paused and not off else ())
+
+
+def _switch_job(site: Site, job: Snapshot, off: bool) -> Switched:
+    change = change_config(site, job.job, lambda base, _: with_changes(base, {"disabled": off}))
+    if off and site.reason and job.paused and not change.written:
+        again = site.change("pause", "it was paused already")
+        unchanged = Check(JobTree(site.namespace, job.job).config, change.version)
+        site.commit(job.job, [unchanged], lambda log: log.explain_pause(again))
+    return Switched(job.paused != off, (*change.notes, *(() if off else _still_off(job))))
 
 
 def _note_pauses(site: Site, job: str, paths: list[str], shards: list[int] | None) -> None:
