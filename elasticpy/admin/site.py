@@ -113,7 +113,7 @@ class Site:
                     return [Set(path, nodes.encode(amended), node.version)]
         return []
 
-    def await_plan(self, job: str, ready: Callable[[Node], bool], seconds: float) -> bool:
+    def await_plan(self, job: str, ready: Callable[[Node], bool], seconds: float) -> None:
         """Gives a leader this long to write a plan that is `ready`."""
         path, deadline = JobTree(self.namespace, job).plan, time.monotonic() + seconds
         while True:
@@ -121,11 +121,11 @@ class Site:
             node = self.client.get(path, watch=True)
             try:
                 if node and ready(node):
-                    return True
+                    return
             except nodes.Unreadable:
-                return False
+                return
             if (left := deadline - time.monotonic()) <= 0:
-                return False
+                return
             self.client.wait(mark, left)
 
 

@@ -37,7 +37,7 @@ def edit_until_stored(
     try:
         while change is None:
             click.edit(filename=name)
-            if _typed(draft, original) is None:
+            if _is_untouched(draft, original):
                 break
             try:
                 text = document.decode(draft.read_bytes())
@@ -51,7 +51,7 @@ def edit_until_stored(
                 if not click.confirm("Edit it again?", default=True, err=True):
                     raise ConfigError("The config was not changed.") from None
     except (ElasticpyError, click.ClickException, click.Abort, KeyboardInterrupt) as error:
-        if _typed(draft, original) is None:
+        if _is_untouched(draft, original):
             draft.unlink(missing_ok=True)
         else:
             step = "Compare it with `config get`" if isinstance(error, ConcurrentEdit) else "Fix it"
@@ -63,6 +63,5 @@ def edit_until_stored(
     return change
 
 
-def _typed(draft: Path, original: bytes) -> bytes | None:
-    data = draft.read_bytes() if draft.exists() else original
-    return None if data == original else data
+def _is_untouched(draft: Path, original: bytes) -> bool:
+    return not draft.exists() or draft.read_bytes() == original

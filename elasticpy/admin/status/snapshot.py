@@ -172,26 +172,25 @@ def unknown_job(client: Client, namespace: str, job: str) -> UnknownJob:
 
 
 def read_job(client: Client, namespace: str, job: str, *, shards: bool = True) -> Snapshot:
+    """Without `shards`, all that grows with use is left out."""
     for snapshot in _read_steadily(client, namespace, [check_name(job)], shards):
         return snapshot
     raise unknown_job(client, namespace, job)
 
 
-def read_jobs(
-    client: Client, namespace: str, jobs: Sequence[str], *, shards: bool = True
-) -> list[Snapshot]:
-    """Jobs that do not exist are left out. Without `shards`, so is all that grows with use.
+def read_jobs(client: Client, namespace: str, jobs: Sequence[str]) -> list[Snapshot]:
+    """Jobs that do not exist are left out.
 
     A job that we may not read is given as `denied`, unless the whole namespace refuses us.
     """
     try:
-        return _read_steadily(client, namespace, jobs, shards)
+        return _read_steadily(client, namespace, jobs, shards=True)
     except AccessDenied as error:
         if len(jobs) == 1:
             client.get(nodes.namespace_path(namespace))
             return [Snapshot(job=jobs[0], namespace=namespace, denied=str(error))]
     halves = jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]
-    return [each for half in halves for each in read_jobs(client, namespace, half, shards=shards)]
+    return [each for half in halves for each in read_jobs(client, namespace, half)]
 
 
 def _read_steadily(
