@@ -26,8 +26,8 @@ from elasticpy.admin.recovering import Recovery
 from elasticpy.admin.site import Site
 from elasticpy.admin.status.dump import DumpedNode, dump_tree
 from elasticpy.admin.status.problems import OVERDUE_AFTER
+from elasticpy.admin.status.reading import UnknownJob, job_names, read_jobs, unknown_job
 from elasticpy.admin.status.records import JobStatus, RecordedChange
-from elasticpy.admin.status.snapshot import UnknownJob, job_names, read_jobs, unknown_job
 from elasticpy.admin.status.summary import job_status
 from elasticpy.core.changes import LONGEST_NAME, check_words
 from elasticpy.core.job.config import Keys, check_name

@@ -10,7 +10,8 @@ from msgspec import Struct, structs
 from elasticpy.admin.edits import completed, with_code
 from elasticpy.admin.site import Site
 from elasticpy.admin.status.lineage import read_ancestors
-from elasticpy.admin.status.snapshot import Snapshot, code_of
+from elasticpy.admin.status.reading import code_of
+from elasticpy.admin.status.snapshot import Snapshot
 from elasticpy.admin.status.summary import next_fires
 from elasticpy.core import pauses
 from elasticpy.core.changes import Change

@@ -11,7 +11,8 @@ from msgspec import Struct
 
 from elasticpy.admin.site import Site
 from elasticpy.admin.status.problems import find_problems
-from elasticpy.admin.status.snapshot import Snapshot, job_names, read_jobs
+from elasticpy.admin.status.reading import job_names, read_jobs
+from elasticpy.admin.status.snapshot import Snapshot
 from elasticpy.core.job.config import SKEW_TOLERANCE
 from elasticpy.errors import AccessDenied, RegistryUnavailable
 from elasticpy.host import now

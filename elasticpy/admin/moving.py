@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from elasticpy.admin.pausing import shard_pauses
 from elasticpy.admin.site import Site
-from elasticpy.admin.status.snapshot import job_names
+from elasticpy.admin.status.reading import job_names
 from elasticpy.core import pauses
 from elasticpy.core.job import document
 from elasticpy.core.moving import Renumbering

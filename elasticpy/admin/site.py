@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from elasticpy.admin.status.snapshot import Snapshot, only_jobs, read_job, unknown_job
+from elasticpy.admin.status.reading import only_jobs, read_job, unknown_job
+from elasticpy.admin.status.snapshot import Snapshot
 from elasticpy.core.changes import LONGEST_NAME, LONGEST_REASON, Change, check_words
 from elasticpy.core.job.config import check_name
 from elasticpy.core.plan import Plan

@@ -54,7 +54,7 @@ def confirm(question: str) -> None:
 
 
 def _complete_job(ctx: click.Context, _argument: click.Parameter, typed: str) -> list[str]:
-    from elasticpy.admin.status.snapshot import job_names
+    from elasticpy.admin.status.reading import job_names
     from elasticpy.registry.client import Client
 
     try:
