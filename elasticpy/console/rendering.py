@@ -5,7 +5,7 @@ from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from elasticpy.admin.status.caveats import retry_is_held
+from elasticpy.admin.status.caveats import CAVEATS, retry_is_held
 from elasticpy.console import charts, failures
 from elasticpy.console.detail import SHARDS_PER_PAGE
 from elasticpy.console.fire_detail import MOST_ATTEMPTS
@@ -48,6 +48,7 @@ def templates(**site: object) -> Environment:
     environment.tests.update(held=retry_is_held, secret=is_local)
     environment.globals.update(
         site,
+        CAVEATS=CAVEATS,
         FAILURES_PER_PAGE=failures.PER_PAGE,
         LONGEST_REASON=LONGEST_REASON,
         MOST_ATTEMPTS=MOST_ATTEMPTS,

@@ -16,11 +16,11 @@ from elasticpy.core.cursor import EXPIRED, IN_DOUBT
 from elasticpy.core.requests import is_scheduled
 from elasticpy.text.wording import command, first_line, name_shards
 
-_CAVEATS = ("cancelling", "retrying", "skipped")
+CAVEATS = ("cancelling", "retrying", "skipped")
 
 
 def caveat_of(job: JobStatus) -> str | None:
-    return next((note.kind for note in job.notes if note.kind in _CAVEATS), None)
+    return next((note.kind for note in job.notes if note.kind in CAVEATS), None)
 
 
 def retry_is_held(shard: ShardStatus) -> bool:
