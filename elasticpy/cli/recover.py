@@ -36,7 +36,7 @@ def command(
     with registry.admin() as admin:
         jobs = (
             [job]
-            if job
+            if job is not None
             else [each.job for each in admin.statuses() if each.total and not each.java_class]
         )
         if not jobs:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from elasticpy import ConfigError
 from elasticpy.observe.history.store import Filter, History
 from elasticpy.registry.port import Set
+from tests.admin.jobs import Probe
 from tests.support.cluster import Cluster
 from tests.support.waiting import wait_until
 
@@ -78,6 +79,15 @@ def test_doctor_finds_that_one_shard_has_forgotten_a_request(hosted, admin, sqli
         later = hosted.client.transact([Set(paths.root, root.data)])
         history.add([replace(record, token=later.zxid, ended=record.ended + 1)])
     assert verdict() == ["failed"]
+
+
+def test_an_empty_job_name_is_refused_and_not_taken_for_all_jobs(start, admin, cli):
+    probe = Probe(shards=1)
+    start(probe.app).close()
+    request = admin.trigger("orders")
+    cli("recover", "", code=2)
+    start(probe.app)
+    assert admin.wait(request).succeeded
 
 
 def test_a_url_in_place_of_a_job_is_refused_without_its_password(admin):
