@@ -11,7 +11,7 @@ from msgspec import Struct, json, structs
 
 from elasticpy.admin import request_keys
 from elasticpy.admin.recovering import recover
-from elasticpy.admin.request_notes import pauses_in_the_way
+from elasticpy.admin.request_notes import pause_notes
 from elasticpy.admin.site import Site, check_shards
 from elasticpy.admin.status.snapshot import Snapshot
 from elasticpy.core.changes import Change
@@ -67,7 +67,7 @@ def trigger(
     _check_room(site, job, 1)
     fire = now() if at is None else parse_moment(at, plan.zone)
     request = new_request(plan, "trigger", fire, check_shards(snapshot, shards), parameter)
-    notes = [*pauses_in_the_way(site, snapshot, request.shards)]
+    notes = [*pause_notes(site, snapshot, request.shards)]
     made = submit(site, job, plan, request, key=key, flows=downstream)
     if fire > now() + SKEW_TOLERANCE:
         notes.append(
@@ -104,7 +104,7 @@ def backfill(
         )
     if preview:
         return [receipt(job, plan, Request("", "backfill", fire, None, chosen)) for fire in fires]
-    notes = pauses_in_the_way(site, snapshot, chosen)
+    notes = pause_notes(site, snapshot, chosen)
     made: list[Submitted] = []
     for fire in fires:
         try:

@@ -18,16 +18,19 @@ _GIVEN = "It gets the parameter that its fire was given"
 _PRESENT = "It gets the job's present parameter"
 
 
-def pauses_in_the_way(site: Site, job: Snapshot, shards: frozenset[int] | None) -> tuple[str, ...]:
-    """To keep a request cheap, shards are read only if the job or a named one is paused."""
-    tree = JobTree(site.namespace, job.job)
-    if job.paused or any(site.client.get_many([*map(tree.disabled, shards or ())])):
-        return pause_notes(job_status(site.read(job.job), now()), shards)
+def pause_notes(site: Site, job: Snapshot, shards: Collection[int] | None) -> tuple[str, ...]:
+    """What pauses do to a request for these shards. None stands for all.
+
+    To keep a request cheap, cursors are read only if the job or one of these shards is paused.
+    """
+    concerned = range(job.plan.total if job.plan else 0) if shards is None else shards
+    marks = [*map(JobTree(site.namespace, job.job).disabled, concerned)]
+    if job.paused or any(site.client.get_many(marks)):
+        return _pauses_in_the_way(job_status(site.read(job.job), now()), shards)
     return ()
 
 
-def pause_notes(job: JobStatus, shards: Collection[int] | None) -> tuple[str, ...]:
-    """What pauses do to a request for these shards. None stands for all."""
+def _pauses_in_the_way(job: JobStatus, shards: Collection[int] | None) -> tuple[str, ...]:
     chosen = job.shards if shards is None else [job.shards[n] for n in shards if n < job.total]
     held = {each.shard: each for each in chosen if retry_is_held(each)}
     notes = []

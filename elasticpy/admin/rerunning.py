@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from elasticpy.admin.firing import Submitted, new_request, ready, receipt, submit
-from elasticpy.admin.request_notes import parameter_notes, pauses_in_the_way
+from elasticpy.admin.request_notes import parameter_notes, pause_notes
 from elasticpy.admin.site import Site, check_shards
 from elasticpy.admin.status.pipeline import repair_above, skipped_trigger
 from elasticpy.admin.status.repairs import (
@@ -58,7 +58,7 @@ def rerun(
     else:
         record, chosen = choose_rerun(snapshot, plan, fire, named, request)
         notes += parameter_notes(record.parameter, snapshot.config)
-        notes += () if preview else pauses_in_the_way(site, snapshot, chosen)
+        notes += () if preview else pause_notes(site, snapshot, chosen)
         notes += _forgotten(snapshot, record, chosen)
         notes += _not_flowing(site, snapshot, plan, record)
     asked = _standing_for(plan, record, chosen)

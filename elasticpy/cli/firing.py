@@ -7,7 +7,6 @@ import click
 
 from elasticpy.admin import Admin
 from elasticpy.admin.firing import Submitted
-from elasticpy.admin.request_notes import pause_notes
 from elasticpy.cli.arguments import (
     confirm,
     job_argument,
@@ -132,8 +131,7 @@ def _request(
     if limit is not None and not wait:
         raise ConfigError("--wait-timeout is for --wait. Give both, or neither.")
     with registry.admin() as admin:
-        status = admin.status(job)
-        idle = not status.instances
+        idle = not admin.status(job).instances
         if idle and wait and limit is None:
             raise ElasticpyError(
                 f"The job {job!r} has no live instance, so nothing was requested. Start a worker, "
@@ -144,8 +142,7 @@ def _request(
         named = "" if requests[1:] else f" (request {requests[0].id})"
         verb = "This key has already requested" if requests[0].repeated else "Requested"
         (notice if as_json else say)(f"{verb} {_describe(requests)}{named}.")
-        pauses = () if requests[0].repeated else pause_notes(status, requests[0].shards)
-        for note in dict.fromkeys([*requests[0].notes, *pauses]):
+        for note in requests[0].notes:
             notice(note)
         if idle and not requests[0].repeated:
             notice(f"No live instance: it waits for a worker. {command('cancel', job)} drops it.")

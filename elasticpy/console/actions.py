@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from elasticpy.admin import Admin
 from elasticpy.admin.cancelling import what_is_cancelled
-from elasticpy.admin.request_notes import find_parameter_note, pause_notes
+from elasticpy.admin.request_notes import find_parameter_note
 from elasticpy.console import editor
 from elasticpy.console.runs import FireKey
 from elasticpy.core.job.config import MAX_SHARDS
@@ -67,13 +67,10 @@ class Answer(Struct):
 
 
 def _trigger(admin: Admin, job: str, body: Trigger) -> Answer:
-    chosen = body.chosen()
-    pauses = () if chosen else pause_notes(admin.status(job), None)
     request = admin.trigger(
-        job, parameter=body.parameter or None, shards=chosen, reason=body.reason
+        job, parameter=body.parameter or None, shards=body.chosen(), reason=body.reason
     )
-    warnings = [*dict.fromkeys([*request.notes, *pauses])]
-    return Answer(f"Triggered {body.named(job)}, as request {request.id}.", warnings)
+    return Answer(f"Triggered {body.named(job)}, as request {request.id}.", request.notes)
 
 
 def _rerun(admin: Admin, job: str, body: Rerun) -> Answer:

@@ -69,6 +69,16 @@ def test_a_trigger_with_no_worker_waits_for_one(start, cli):
     assert [call.parameter for call in probe.calls] == ["queued", "live"]
 
 
+def test_a_request_for_all_shards_names_the_paused_one_to_every_caller(start, admin, cli):
+    start(Probe(cron=YEARLY).app)
+    admin.pause("orders", shards=[1])
+    (note,) = admin.trigger("orders").notes
+    assert "skipped on the paused shard 1" in note
+    assert admin.backfill("orders", "2021-01-01", "2022-01-01")[0].notes == (note,)
+    assert cli("trigger", "orders").stderr.count(note) == 1
+    assert cli("trigger", "orders", "--json")["notes"] == [note]
+
+
 def test_triggers_behind_a_running_shard_run_in_turn_and_fires_go_on(start, admin):
     probe = Probe(shards=1, every=0.1)
     probe.held.add(0)
