@@ -133,6 +133,16 @@ def test_a_second_fire_on_one_day_books_nothing_more(named):
     assert sum(count for (count,) in rows(named, shop.ledger.c.orders)) == 10
 
 
+def test_a_day_is_booked_once_though_the_total_changes(named):
+    shop.add_orders(named, 10, at=NOW - timedelta(days=1), paid=True)
+    run_shard(app, "dailyReconciliation", 0, total=4, at=NOW)
+    with pytest.raises(Fail, match="partly booked in 4 shards"):
+        run_fire(app, "dailyReconciliation", total=2, at=NOW + timedelta(hours=1))
+    for hours, total in ((2, 4), (3, 2)):
+        run_fire(app, "dailyReconciliation", total=total, at=NOW + timedelta(hours=hours))
+    assert sum(count for (count,) in rows(named, shop.ledger.c.orders)) == 10
+
+
 def test_the_samples_forget_old_closed_orders():
     for hours in (0, 7):
         run_fire(app, "closeUnpaid", at=NOW + timedelta(hours=hours))
