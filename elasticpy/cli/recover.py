@@ -1,5 +1,8 @@
 """`elasticpy recover`"""
 
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
 import click
 
 from elasticpy.cli.arguments import confirm, job_argument, on_terminal, own_option, yes_option
@@ -7,6 +10,9 @@ from elasticpy.cli.options import RegistryOptions, json_option, registry_options
 from elasticpy.cli.text import print_json, say
 from elasticpy.errors import ElasticpyError
 from elasticpy.text.wording import count
+
+if TYPE_CHECKING:
+    from elasticpy.admin.status.records import JobStatus
 
 
 @click.command(
@@ -34,25 +40,37 @@ def command(
     Tokens go on above all that were given. Run it before you start the workers.
     """
     with registry.admin() as admin:
-        jobs = (
-            [job]
-            if job is not None
-            else [each.job for each in admin.statuses() if each.total and not each.java_class]
-        )
-        if not jobs:
+        jobs, unreadable = _all_jobs(admin.statuses()) if job is None else ([job], [])
+        if not (jobs or unreadable):
             raise ElasticpyError(
                 f"The namespace {admin.namespace!r} has no job to recover. Check --namespace."
             )
         waiting = sum(len(admin.recover(each, until=until, preview=True).requests) for each in jobs)
-        if on_terminal() and not yes:
+        if jobs and on_terminal() and not yes:
             confirm(
                 f"Skip the unsettled fires of {count(len(jobs), 'job')}, "
                 f"and {count(waiting, 'waiting request')}?"
             )
         done = [admin.recover(each, until=until) for each in jobs]
     if as_json:
-        return print_json(done)
-    for each in done:
+        print_json(done)
+    for each in () if as_json else done:
         requests = f", along with {count(len(each.requests), 'request')}" if each.requests else ""
         until = each.until.isoformat(timespec="seconds")
         say(f"Recovered {each.job}. Fires owed until {until} are skipped as in doubt{requests}.")
+    if unreadable:
+        raise ElasticpyError(
+            f"Not recovered, because unreadable: {', '.join(unreadable)}. `elasticpy status` says "
+            "why. Recover each by name before you start its workers."
+        )
+
+
+def _all_jobs(statuses: Iterable["JobStatus"]) -> tuple[list[str], list[str]]:
+    """Those that have run, and those that cannot be read, which may have."""
+    ours = [each for each in statuses if not each.java_class]
+    unreadable = [
+        each.job
+        for each in ours
+        if any(problem.kind == "unreadable" and not problem.shards for problem in each.problems)
+    ]
+    return [each.job for each in ours if each.total and each.job not in unreadable], unreadable

@@ -4,6 +4,7 @@ import shutil
 from contextlib import closing
 
 import pytest
+from kazoo.security import make_digest_acl
 from msgspec.structs import replace
 
 from elasticpy import ConfigError
@@ -88,6 +89,21 @@ def test_an_empty_job_name_is_refused_and_not_taken_for_all_jobs(start, admin, c
     cli("recover", "", code=2)
     start(probe.app)
     assert admin.wait(request).succeeded
+
+
+@pytest.mark.parametrize("why", ["format", "acl"])
+def test_a_job_that_cannot_be_read_is_named_and_holds_up_no_other(start, zk, namespace, cli, why):
+    app = Probe(shards=1).app
+    app.job("refunds")(lambda ctx: None)
+    start(app).close()
+    plan = f"/{namespace}/refunds/leader/sharding/plan"
+    if why == "format":
+        zk.set(plan, b'{"format": 99}')
+    else:
+        zk.set_acls(plan, [make_digest_acl("someone", "else", all=True)])
+    done = cli("recover", code=1)
+    assert "Recovered orders." in done.stdout
+    assert "Not recovered, because unreadable: refunds." in done.stderr
 
 
 def test_a_url_in_place_of_a_job_is_refused_without_its_password(admin):
