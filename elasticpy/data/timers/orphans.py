@@ -9,7 +9,7 @@ from contextlib import suppress
 from hashlib import blake2b
 from typing import NamedTuple
 
-from elasticpy.core.attempt import Facts
+from elasticpy.context import ShardContext, control_of
 from elasticpy.data.timers.records import TimerRow, new_version
 from elasticpy.data.timers.table import TimerTable
 from elasticpy.execution.processes.runner import RunnerLink
@@ -29,8 +29,9 @@ class TimerInHand(NamedTuple):
 class Marks:
     """Owns the marks of one run in a runner, on the handler's thread."""
 
-    def __init__(self, table: TimerTable, facts: Facts, link: RunnerLink) -> None:
-        self._table, self._facts, self._link = table, facts, link
+    def __init__(self, ctx: ShardContext, table: TimerTable, link: RunnerLink) -> None:
+        self._ctx, self._table, self._link = ctx, table, link
+        facts = self._facts = control_of(ctx).facts
         fence = facts.fence
         assert fence
         shard = repr((fence.namespace, fence.birth, facts.job, facts.shard)).encode()
@@ -38,15 +39,15 @@ class Marks:
         self._of_run = new_version()
 
     def begin_run(self) -> None:
-        if self._facts.follows_trouble:
-            end_query(self._table, self._of_shard)
-        _try(self._table, self._table.dialect.mark_run, self._of_run, self._of_shard)
+        # If we have been frozen, the mark may be our successor's.
+        if self._facts.follows_trouble and not self._link.cause():
+            end_query(self._ctx, self._table, self._of_shard)
+        with suppress(Exception), self._table.database.transaction():  # It may have no named locks.
+            self._for_both(self._table.dialect.mark_run)
 
     def begin_timer(self, row: TimerRow) -> None:
         """Inside the timer's transaction."""
-        for mark in (self._of_run, self._of_shard):
-            for statement in self._table.dialect.mark_timer:
-                self._table.run(statement, mark=mark)
+        self._for_both(self._table.dialect.mark_timer)
         self._link.announce(TimerInHand(row, self._of_run))
 
     def end_timer(self) -> None:
@@ -54,18 +55,35 @@ class Marks:
 
     def end_run(self) -> None:
         self.end_timer()
-        _try(self._table, self._table.dialect.unmark_run, self._of_run, self._of_shard)
+        with suppress(Exception), self._table.database.transaction():
+            self._for_both(self._table.dialect.unmark_run)
 
-
-def end_query(table: TimerTable, mark: int) -> None:
-    """Ends the connection that holds the mark, if any does, and waits until it has let go."""
-    _try(table, table.dialect.end_marked, mark)
-
-
-def _try(table: TimerTable, statements: tuple[str, ...], *marks: int) -> None:
-    """A server may have no named locks, and MySQL refuses to end a connection that is gone."""
-    with suppress(Exception):
-        for mark in marks:
+    def _for_both(self, statements: tuple[str, ...]) -> None:
+        for mark in (self._of_run, self._of_shard):
             for statement in statements:
-                with table.database.transaction():
-                    table.run(statement, mark=mark)
+                self._table.run(statement, mark=mark)
+
+
+def end_query(ctx: ShardContext, table: TimerTable, mark: int) -> None:
+    """Ends the connection that holds the mark, if any does, and waits until it has let go."""
+    if not _is_held(table, mark):
+        return
+    try:
+        with table.database.transaction():
+            for statement in table.dialect.end_marked:
+                table.run(statement, mark=mark)
+    except Exception as error:
+        if _is_held(table, mark):  # MySQL refuses to end a connection that has just gone.
+            ctx.log.warning(
+                "timer.query_left",
+                reason=str(error).partition("\n")[0],
+                message="A dead runner's query keeps its locks. End it in the database, and have "
+                "all of the job's workers log in there as one user.",
+            )
+
+
+def _is_held(table: TimerTable, mark: int) -> bool:
+    if table.dialect.is_marked:
+        with suppress(Exception), table.database.transaction():
+            return bool(table.run(table.dialect.is_marked, mark=mark))
+    return False

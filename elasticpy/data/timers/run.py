@@ -77,8 +77,8 @@ class TimerRun:
         self._now = rehearsal.now if rehearsal else None
         self._table = TimerTable(database, ctx.job, self._now)
         self._statements = Statements(fence_sql.dialect_of(database.dialect))
-        link, facts = self._control.link, self._control.facts
-        self._marks = Marks(self._table, facts, link) if isinstance(link, RunnerLink) else None
+        link = self._control.link
+        self._marks = Marks(ctx, self._table, link) if isinstance(link, RunnerLink) else None
         self._ran = 0
         self._latest = 0
         self._failed: list[tuple[str, str, BaseException | None]] = []
@@ -109,7 +109,7 @@ class TimerRun:
 
     def follow_up(self, left: TimerInHand) -> None:
         """In the worker: does what a runner that died in the middle of a timer could not."""
-        end_query(self._table, left.mark)
+        end_query(self._ctx, self._table, left.mark)
         if self._control.link.seen() is Cause.TIMEOUT:
             self._time_out(left.row, None)
 
@@ -173,17 +173,17 @@ class TimerRun:
         row, now = found
         with suppress(ElasticpyError, ValueError):
             row = row.caught_up(self._ctx.job, now)
-        marked = self._interrupt(row, now)
-        if not isinstance(marked, TimerRow) or row.interruptions >= MAX_FAILOVERS:
-            return bool(marked)
-        return self._attempt(marked, row._replace(version=marked.version))
+        if row.interruptions >= MAX_FAILOVERS:
+            return self._fail(row, Raised(f"{_CUT_SHORT}, again and again", final=True), None)
+        noted = self._interrupt(row, now, f"it is running, or {_CUT_SHORT}")
+        return noted and self._attempt(row, caught_up=True)
 
-    def _attempt(self, listed: TimerRow, unmarked: TimerRow | None = None) -> bool:
+    def _attempt(self, listed: TimerRow, *, caught_up: bool = False) -> bool:
         """False if the timer was left as it is."""
         for tries in range(_TRIES):
             self._row = None
             try:
-                self._transact(listed, unmarked, again=tries > 0)
+                self._transact(listed, caught_up=caught_up, again=tries > 0)
                 return True
             except _Overtaken:
                 return False
@@ -202,7 +202,7 @@ class TimerRun:
                 raise
         raise AssertionError
 
-    def _transact(self, listed: TimerRow, unmarked: TimerRow | None, *, again: bool) -> None:
+    def _transact(self, listed: TimerRow, *, caught_up: bool, again: bool) -> None:
         table, dialect, found = self._table, self._table.dialect, None
         if not dialect.limit_idling:
             # Apart from the handler's transaction, which must hold no lock that it did not take.
@@ -214,12 +214,12 @@ class TimerRun:
                 table.write_nothing()
             if not (found := found or table.read(listed, self._idle_ms, lock=False)):
                 raise _Overtaken
-            row, now = unmarked or found[0], found[1]
+            row, now = found
             for statement in dialect.begin_timer:
                 table.run(statement)
             # From here on, an error is the timer's: so is a row that cannot be understood.
             self._row, self._tx, self._driver = row, tx, getattr(tx, "connection", None)
-            self._row = row = row if unmarked else row.caught_up(self._ctx.job, now)
+            self._row = row = row if caught_up else row.caught_up(self._ctx.job, now)
             timer = row.timer()
             if self._marks:
                 self._marks.begin_timer(row)
@@ -276,7 +276,7 @@ class TimerRun:
         if self._disconnected(error):
             with self._database.transaction():
                 now = self._table.now()
-            self._interrupt(row, now)
+            self._interrupt(row, now, _CUT_SHORT)
             raise ElasticpyError(
                 f"The connection ended while timer {row.timer_key} ran. If its handler sends "
                 f"nothing through tx for {format_duration(self._idle_ms)}, raise the job's idle."
@@ -290,13 +290,12 @@ class TimerRun:
         # Django connects anew when it cannot roll back.
         return hasattr(self._tx, "alias") and self._tx.connection is not self._driver
 
-    def _interrupt(self, row: TimerRow, now: int) -> TimerRow | bool:
-        if row.interruptions >= MAX_FAILOVERS:
-            return self._fail(row, Raised(f"{_CUT_SHORT}, again and again", final=True), None)
+    def _interrupt(self, row: TimerRow, now: int, error: str) -> bool:
+        """It overtakes no other try, or two deployments would void each other's without end."""
         later = now + (self._config.retry_backoff << row.interruptions)
-        marked = row._replace(interruptions=row.interruptions + 1, run_at=later, error=_CUT_SHORT)
+        new = row._replace(interruptions=row.interruptions + 1, run_at=later, error=error)
         with self._database.transaction():
-            return self._table.replace(row, marked)
+            return self._table.replace(row, new, overtake=False)
 
     def _fail(self, row: TimerRow, ending: Raised, error: BaseException | None) -> bool:
         delay = retry_delay(ending, self._config, row.failures, random.random())

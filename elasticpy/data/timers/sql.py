@@ -9,7 +9,7 @@ TABLE = "elasticpy_timers"
 
 # Instants are epoch milliseconds. `due` names the occurrence, and `run_at` is when to try it next,
 # or NULL once it has failed for good. `failed` is the due time of an occurrence that did.
-# `version` is drawn anew at each write, so a key that is deleted and set again never repeats one.
+# A new `version` is drawn at random, so a key that is deleted and set again never repeats one.
 _COLUMNS = """
   name VARCHAR(200) NOT NULL,
   timer_key VARCHAR(512) NOT NULL,
@@ -36,6 +36,10 @@ _PARTIAL = (
     ),
 )
 _MARK = "CONCAT('elasticpy-', :mark)"
+_MARKED = (
+    "FROM pg_locks WHERE locktype = 'advisory' AND granted "
+    "AND (CAST(classid AS BIGINT) << 32 | CAST(objid AS BIGINT)) = :mark"
+)
 _GIVEN = ("format", "version", "due", "run_at", "cron", "zone", "payload")
 _AFRESH = "failures = 0, interruptions = 0, failed = NULL, error = NULL"
 _ON_CONFLICT = "ON CONFLICT (name, timer_key) DO UPDATE SET " + ", ".join(
@@ -65,8 +69,9 @@ class TimerDialect:
     mark_run: tuple[str, ...] = ()
     unmark_run: tuple[str, ...] = ()
     mark_timer: tuple[str, ...] = ()
+    is_marked: str = ""
     end_marked: tuple[str, ...] = ()
-    """These four are for `orphans.py`."""
+    """These five are for `orphans.py`."""
     one_writer: bool = False
     """Whether a write locks the whole database."""
 
@@ -87,9 +92,11 @@ _DIALECTS = {
         has_ctid=True,
         limit_idling="set_config('idle_in_transaction_session_timeout', :idle_ms, true)",
         mark_timer=("SELECT pg_try_advisory_xact_lock(:mark)",),
+        is_marked=f"SELECT 1 {_MARKED}",
         end_marked=(
-            "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' "
-            "AND (CAST(classid AS BIGINT) << 32 | CAST(objid AS BIGINT)) = :mark",
+            # The right to end a connection is its login's, not that of a role which it assumed.
+            "SET LOCAL ROLE NONE",
+            f"SELECT pg_terminate_backend(pid) {_MARKED}",
             "SELECT pg_advisory_xact_lock(:mark)",
         ),
     ),
@@ -115,6 +122,7 @@ _DIALECTS = {
         end_timer=("RELEASE SAVEPOINT elasticpy_timer",),
         mark_run=(f"DO GET_LOCK({_MARK}, 0)",),
         unmark_run=(f"DO RELEASE_LOCK({_MARK})",),
+        is_marked=f"SELECT 1 FROM DUAL WHERE IS_USED_LOCK({_MARK}) IS NOT NULL",
         end_marked=(
             f"KILL IS_USED_LOCK({_MARK})",
             f"DO GET_LOCK({_MARK}, 10), RELEASE_LOCK({_MARK})",

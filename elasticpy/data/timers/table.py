@@ -167,8 +167,10 @@ class TimerTable:
         )
         return (row._replace(payload=found[0][1]), found[0][0]) if found else None
 
-    def replace(self, old: TimerRow, new: TimerRow | None) -> TimerRow | bool:
+    def replace(self, old: TimerRow, new: TimerRow | None, *, overtake: bool = True) -> bool:
         """Rewrites or deletes the row, if it is still as it was read. False if it is not.
+
+        Without `overtake` the row keeps its version, so a try that is under way can still commit.
 
         It does not wait for someone who is changing the row: they may be waiting for a row that
         the handler has written, as a payment that cancels its order's deadline does.
@@ -181,16 +183,15 @@ class TimerTable:
             return False
         if new is None:
             return bool(self._change(f"DELETE FROM {TABLE} WHERE {where}", **same))
-        new = new._replace(version=new_version())
         changed = self._change(
             f"UPDATE {TABLE} SET version = :next, "
             + ", ".join(f"{column} = :{column}" for column in _REWRITTEN)
             + f" WHERE {where}",
-            next=new.version,
+            next=new_version() if overtake else old.version,
             **same,
             **{column: getattr(new, column) for column in _REWRITTEN},
         )
-        return new if changed else False
+        return bool(changed)
 
     def leave_receipt(self, row: TimerRow) -> None:
         """Only this transaction sees it, and a savepoint that undoes the row's end undoes it."""

@@ -2,16 +2,27 @@
 
 import os
 import signal
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from multiprocessing import Pipe
 
 import pytest
 import sqlalchemy as sa
+from msgspec.structs import replace
 
+from elasticpy import Cancelled, ElasticpyError, ShardContext
+from elasticpy.core.attempt import Cause, Facts, Fence
+from elasticpy.core.job.config import parse_config
 from elasticpy.data import Timers
+from elasticpy.data.timers.job import TimersJob
+from elasticpy.execution.processes.runner import RunnerLink
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.parametrize(
+on_servers = pytest.mark.parametrize(
     "database_url", ["postgres", "mariadb", "mysql"], indirect=True
 )
+on_postgres = pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
 
 UNDER_WAY = {
     "postgresql": "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() "
@@ -52,6 +63,7 @@ def stalled(cluster, engine, ask, timers):
     return worker
 
 
+@on_servers
 def test_the_locks_of_a_timer_that_timed_out_hold_up_no_other(cluster, engine, ask):
     timers = Timers("querying", engine)
     timers.set("slow", at="2020-01-01T00:00Z")
@@ -62,6 +74,7 @@ def test_the_locks_of_a_timer_that_timed_out_hold_up_no_other(cluster, engine, a
     assert ask("SELECT sold FROM stock") == 3
 
 
+@on_servers
 @pytest.mark.parametrize("how", ["cancel", "grace", "crash"])
 def test_a_worker_ends_its_dead_runners_query_though_no_run_follows(
     cluster, engine, ask, timers, stalled, how
@@ -79,6 +92,7 @@ def test_a_worker_ends_its_dead_runners_query_though_no_run_follows(
     assert (timers.count().waiting, timers.get("slow").error) == (4, None)
 
 
+@on_servers
 @pytest.mark.parametrize("how", ["kill", "freeze"])
 def test_the_next_owner_ends_the_query_that_a_lost_worker_left(cluster, ask, timers, stalled, how):
     getattr(stalled, how)()
@@ -86,3 +100,71 @@ def test_the_next_owner_ends_the_query_that_a_lost_worker_left(cluster, ask, tim
     wait_until(lambda: not timers.list())
     assert ask("SELECT sold FROM stock") == 4
     assert not heir.events("timer.failed")
+
+
+@pytest.fixture
+def login(engine, database_url, timers, ask):
+    """Makes an ordinary user who assumes the tables' role, and gives its environment."""
+    shop = f"shop_{uuid.uuid4().hex}"
+    timers.count()
+
+    def run(*statements):
+        with engine.begin() as tx:
+            for statement in statements:
+                tx.execute(sa.text(statement))
+
+    def login(name):
+        user = f"{shop}_{name}"
+        run(
+            f"CREATE ROLE {user} LOGIN PASSWORD 'secret' IN ROLE {shop}",
+            f"ALTER ROLE {user} SET role = {shop}",
+        )
+        url = sa.make_url(database_url).set(username=user, password="secret")
+        return {"TIMERS_URL": url.render_as_string(hide_password=False)}
+
+    run(f"CREATE ROLE {shop}", f"GRANT ALL ON stock, elasticpy_timers TO {shop}")
+    return login
+
+
+@on_postgres
+@pytest.mark.parametrize("heirs_login", ["same", "other"])
+def test_a_query_is_ended_under_an_assumed_role_and_told_of_under_another_login(
+    cluster, ask, timers, login, heirs_login
+):
+    worker = cluster.start("--job", "stalling", env=(env := login("first")))
+    wait_until(lambda: ask(UNDER_WAY["postgresql"]))
+    worker.kill()
+    heir = cluster.start("--job", "stalling", env=env if heirs_login == "same" else login("next"))
+    if heirs_login == "same":
+        wait_until(lambda: not timers.list())
+        assert not heir.events("timer.query_left")
+    else:
+        assert "secret" not in heir.wait_for("timer.query_left")["reason"]
+        assert ask(UNDER_WAY["postgresql"])
+
+
+@on_servers
+@pytest.mark.parametrize(("cause", "calls"), [(Cause.LEASE, 1), (None, 0)])
+def test_a_runner_that_wakes_after_its_lease_spares_its_successor(timers, cause, calls):
+    def run(handler, answer, **more):
+        """In a runner whose worker gives this answer whenever it is asked."""
+        ours, workers = Pipe()
+        for _ in range(20):
+            workers.send((answer, False, False))
+        facts = Facts(job="stalling", shard=0, total=1, instance="", fire=0, zone="UTC", **more)
+        facts = replace(
+            facts, fence=Fence("shop", 1, 1), config=parse_config({"shardingTotalCount": "1"})
+        )
+        with ours, workers, suppress(Cancelled, ElasticpyError):
+            TimersJob(timers, handler).execute(ShardContext(facts, RunnerLink(ours)))
+
+    def successor(ctx, timer, tx):
+        with ThreadPoolExecutor(1) as other:
+            other.submit(run, lambda *_: None, cause, follows_trouble=True).result()
+        survived.append(tx.scalar(sa.text("SELECT 1")))
+
+    survived = []
+    for key in (1, 2, 3):
+        timers.cancel(key)
+    run(successor, None)
+    assert len(survived) == calls

@@ -99,6 +99,24 @@ def test_of_two_workers_that_run_one_timer_only_one_commits(timers, effects):
     assert effects.all() == ["peer"]
 
 
+@everywhere
+def test_a_second_deployments_try_does_not_void_one_that_is_under_way(timers, engine, effects):
+    def peer(ctx, timer, tx):
+        raise KeyboardInterrupt  # It has noted its try, and records no end.
+
+    def first(ctx, timer, tx):
+        with suppress(KeyboardInterrupt):
+            elsewhere(run_timers, app_of(timers, peer), "job", after="1m")
+        assert timers.get(1).attempt == 4
+        effects.add(tx, "first")
+
+    timers.set(1, after=0)
+    with engine.begin() as tx:
+        tx.execute(sa.text("UPDATE elasticpy_timers SET interruptions = 1"))
+    assert [timer.key for timer in run_timers(app_of(timers, first), "job")] == [1]
+    assert effects.all() == ["first"]
+
+
 @on_servers
 def test_an_open_cancel_holds_up_no_run_and_its_rollback_loses_nothing(timers, engine, effects):
     called = []
