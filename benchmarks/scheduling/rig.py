@@ -44,9 +44,9 @@ class Rig:
     def worker(self):
         return self.cluster.start("--app", "benchmarks.scheduling.ours", env=self.env, wait=False)
 
-    def python(self, *args):
+    def python(self, *args, python=sys.executable):
         with Path(self._folder.name, f"other{len(self._others)}.log").open("wb") as log:
-            argv, env = [sys.executable, "-m", *map(str, args)], {**os.environ, **self.env}
+            argv, env = [python, "-m", *map(str, args)], {**os.environ, **self.env}
             self._others.append(subprocess.Popen(argv, env=env, stdout=log, stderr=log))
         return self._others[-1]
 

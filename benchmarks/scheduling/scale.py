@@ -11,7 +11,7 @@ import psutil
 
 from benchmarks.scheduling.balance import balance
 from benchmarks.scheduling.pipeline import pipeline
-from benchmarks.scheduling.rig import Rig, cpu_of, percentile
+from benchmarks.scheduling.rig import ROOT, Rig, cpu_of, percentile
 from elasticpy import App, Worker
 from tests.support.waiting import wait_until
 
@@ -115,6 +115,24 @@ def one_job(server):
         )
 
 
+def installed(server):
+    """The test tools bring packages that structlog and kazoo load if they find them."""
+    for extras in ("", "[all]"):
+        with Rig(server, every="1d") as rig:
+            python = rig.cluster.folder / "venv/bin/python"
+            subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
+            install = [python, "-m", "pip", "install", f"{ROOT}{extras}"]
+            subprocess.run(install, check=True, capture_output=True)
+            where = ["--registry", server.hosts, "--namespace", rig.cluster.namespace]
+            app = ["--app", "benchmarks.scheduling.ours"]
+            worker = rig.python("elasticpy", "worker", *where, *app, python=python)
+            wait_until(lambda rig=rig: (plan := rig.cluster.plan("job0")) and plan.total)
+            time.sleep(20)
+            (sentinel,) = psutil.Process(worker.pid).children()
+            memory = _megabytes([worker]) + _megabytes([sentinel])
+            yield f"a worker with one job, from `pip install '.{extras}'`", f"{memory:.1f} MB"
+
+
 def join(server):
     with Rig(server, shards=300) as rig:
         workers = [rig.worker() for _ in range(3)]
@@ -186,6 +204,7 @@ PARTS = (
     many_shards,
     many_jobs,
     one_job,
+    installed,
     join,
     pipeline,
     balance,
