@@ -12,18 +12,22 @@ _WORDS = r"passw(?:or)?d|pwd|secret|token|credential|digest|signature|authorizat
 _QUOTES = (
     r'"(?:[^"\\]|\\.?)*+"?',
     r"'(?:[^'\\]|\\.?|'')*+'?",
-    r'\\"(?:\\\\\\"|[^"])*+"?',  # In JSON that is itself a JSON string.
+    r'\\"(?:\\\\\\?.|[^"])*+"?',  # In JSON that is itself a JSON string.
 )
-# A closing quote with a word right after it may have been the opening of another secret.
-_QUOTED = rf"(?:{'|'.join(_QUOTES)})(?:\w[^\s,;&]*)?"
+_QUOTED = "|".join(_QUOTES)
+# A shell's word goes on after its closing quote, as in 'it'"'"'s'.
+_JOINED = r"'[^'\n]*'|\"[^\"\n]*\""
 _IN_TEXT = (
     re.compile(r"(://[^\s/:@]{0,200}:)[^\s]{1,500}(?=@)"),
     re.compile(r"(?i)(\b(?:bearer|basic) +)[^\s'\",]+"),
+    # Before the next, which could take the closing quote of a flag's value.
+    re.compile(
+        rf"(?is)(--[\w-]{{0,40}}(?:{_WORDS}) +)(?=\S)(?:'[^']*+'?|{_QUOTED})?(?:{_JOINED}|\S)*+"
+    ),
     re.compile(
         rf"(?is)((?:{_WORDS})[\w-]{{0,40}}\\?[\"']? ?[=:] *)"
-        rf"(?:{_QUOTED}|[^\s,;&]+)"
+        rf"(?:(?:{_QUOTED})(?:{_JOINED}|[^\s,;&)\]}}])*+|[^\s,;&]+)"
     ),
-    re.compile(rf"(?is)(--[\w-]{{0,40}}(?:{_WORDS}) +)(?:{_QUOTED}|\S+)"),
 )
 
 
