@@ -61,7 +61,7 @@ def command(
     if unreadable:
         raise ElasticpyError(
             f"Not recovered, because unreadable: {', '.join(unreadable)}. `elasticpy status` says "
-            "why. Recover each by name before you start its workers."
+            "why, and how to mend that. Then recover each by name."
         )
 
 
