@@ -21,7 +21,7 @@ def doctor(
 ) -> None:
     """Check the connection, the session timeout, clocks, access rights and the tree.
 
-    Run it on a worker's machine, with the worker's flags. It exits 1 if a check fails.
+    Run it on a worker's machine, with the worker's registry flags. It exits 1 if a check fails.
     """
     with registry.admin(session_timeout) as admin:
         found = admin.doctor(history=registry.history(history))
