@@ -8,6 +8,7 @@ from pathlib import Path
 from elasticpy.errors import did_you_mean
 from elasticpy.loading.spring.entries import Document, Entry, squeeze
 from elasticpy.loading.spring.placeholders import Placeholders
+from elasticpy.loading.spring.properties_file import IDLE_SEPARATOR
 
 # In Spring's rising order of rank.
 SUFFIXES = (".yaml", ".yml", ".properties")
@@ -64,8 +65,11 @@ def active_documents(
         for profile in active
         if profile not in {*mentioned, "default"} and not named(f"group.{profile}")
     ]
-    documents = [each for each in documents if _applies(each, active, environment)]
-    return documents, active, [*notices, *_too_late(documents, plain)]
+    applying = [each for each in documents if _applies(each, active, environment)]
+    # A `#---` that separates nothing may be why keys have come under another profile.
+    left_out = (entry for each in documents if each not in applying for entry in each)
+    idle = [entry for entry in left_out if entry.path == IDLE_SEPARATOR]
+    return [*applying, idle], active, [*notices, *_too_late(applying, plain)]
 
 
 def _files_beside(path: Path) -> dict[tuple[str, str], Path]:

@@ -132,6 +132,14 @@ def test_documents_are_split_where_spring_splits_them(load, between, splits):
     assert any("begins no new document" in notice for notice in notices) != splits
 
 
+def test_keys_that_fall_under_a_profile_for_want_of_a_split_name_the_separator(load):
+    lines = [f"{JOB}.cron=0 0 3 * * ?", "# Production", "#---", PROD]
+    with pytest.raises(ConfigError, match=r"sets nothing.*\n.*line 3: This #--- begins no new"):
+        load(*lines)
+    (notice,) = load(f"{NAMESPACE}=dev", "#---", *lines).notices
+    assert "line 5: This #--- begins no new" in notice
+
+
 def test_a_key_given_twice_for_want_of_a_split_names_the_separator(load):
     with pytest.raises(ConfigError, match=r"given twice.*\n.*line 2: This #--- begins no new"):
         load(f"{NAMESPACE}=dev", "#---", "# Production", PROD, f"{NAMESPACE}=prod")
