@@ -26,7 +26,7 @@ def _megabytes(workers):
 
 
 def _two_fires(rig, due):
-    first = time.time() // 10 * 10 + 10
+    first = (time.time() + 0.5) // 10 * 10 + 10
     time.sleep(first - 0.2 - time.time())
     cpu = rig.cpu()
     time.sleep(first + 19 - time.time())
