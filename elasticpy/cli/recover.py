@@ -12,6 +12,7 @@ from elasticpy.errors import ElasticpyError
 from elasticpy.text.wording import count
 
 if TYPE_CHECKING:
+    from elasticpy.admin.recovering import Recovery
     from elasticpy.admin.status.records import JobStatus
 
 
@@ -54,15 +55,20 @@ def command(
         done = [admin.recover(each, until=until) for each in jobs]
     if as_json:
         print_json(done)
-    for each in () if as_json else done:
-        requests = f", along with {count(len(each.requests), 'request')}" if each.requests else ""
-        until = each.until.isoformat(timespec="seconds")
-        say(f"Recovered {each.job}. Fires owed until {until} are skipped as in doubt{requests}.")
+    else:
+        for each in done:
+            say(_describe(each))
     if unreadable:
         raise ElasticpyError(
             f"Not recovered, because unreadable: {', '.join(unreadable)}. `elasticpy status` says "
             "why, and how to mend that. Then recover each by name."
         )
+
+
+def _describe(done: "Recovery") -> str:
+    requests = f", along with {count(len(done.requests), 'request')}" if done.requests else ""
+    until = done.until.isoformat(timespec="seconds")
+    return f"Recovered {done.job}. Fires owed until {until} are skipped as in doubt{requests}."
 
 
 def _all_jobs(statuses: Iterable["JobStatus"]) -> tuple[list[str], list[str]]:
