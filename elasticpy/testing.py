@@ -22,8 +22,7 @@ from elasticpy.core.time.moments import parse_moment
 from elasticpy.data.fence.sql import TESTS_NAMESPACE
 from elasticpy.data.slices.shard import Shard
 from elasticpy.data.timers.job import TimersJob
-from elasticpy.data.timers.records import StoredTimer
-from elasticpy.data.timers.run import Rehearsal
+from elasticpy.data.timers.records import Rehearsal, StoredTimer
 from elasticpy.errors import ConfigError, did_you_mean
 from elasticpy.execution.awaiting import is_async
 from elasticpy.execution.lifespans import Lifespans

@@ -156,7 +156,7 @@ class Executor:
             self._on_unfit("worker.failed", failure)
 
     def _follow_up(self, job: Runnable, attempt: Attempt) -> None:
-        """The database may be what hung. A write that lands later voids one try at most."""
+        """The database may be what hung, so the attempt does not wait long for this."""
         timers, recorded = cast(_OfTimers, job.target), threading.Event()
         record = partial(timers.follow_up, self._context(job, attempt), attempt.timer)
         self.run_hook(record, lambda ending: recorded.set())

@@ -4,15 +4,17 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
-from elasticpy.context import ShardContext
+from elasticpy.context import ShardContext, control_of
+from elasticpy.core.attempt import Cause
 from elasticpy.core.time.durations import Duration
 from elasticpy.core.timers import Census, TimerSource
 from elasticpy.data.database.connect import is_async_database
 from elasticpy.data.fence.block import parse_idle
 from elasticpy.data.fence.undone import refuse_undone
-from elasticpy.data.timers.orphans import TimerInHand
-from elasticpy.data.timers.records import StoredTimer
-from elasticpy.data.timers.run import Rehearsal, TimerRun
+from elasticpy.data.timers.failures import Failures
+from elasticpy.data.timers.locks import RunLocks
+from elasticpy.data.timers.records import Rehearsal, StoredTimer, TimerInHand
+from elasticpy.data.timers.run import TimerRun
 from elasticpy.data.timers.table import TimerTable
 from elasticpy.data.timers.timers import Timers, access_of
 from elasticpy.errors import ConfigError, Fail
@@ -62,8 +64,11 @@ class TimersJob(TimerSource):
 
         def record(target: Any) -> None:
             with self._access.connection(target) as database:
-                run = TimerRun(ctx, database, lambda timer, tx: None, self._idle_ms, None)
-                run.follow_up(left)
+                table = TimerTable(database, ctx.job)
+                RunLocks(ctx, table).end_query(left.mark)
+                if control_of(ctx).link.seen() is Cause.TIMEOUT:
+                    # If the database has kept us waiting, the next try may be under way.
+                    Failures(ctx, table).time_out(left.row, None, left.noted)
 
         if is_async_database(self._access.target):
             from sqlalchemy.util import greenlet_spawn

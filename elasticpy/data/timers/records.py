@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import zlib
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -55,6 +56,11 @@ class TimerRow(NamedTuple):
     error: str | None = None
     format: int = FORMAT
 
+    @property
+    def identity(self) -> int:
+        """The version alone will not do, since a retry of all failed timers gives them the same."""
+        return self.version ^ zlib.crc32(self.timer_key.encode())
+
     def checked(self) -> "TimerRow":
         if self.format > FORMAT:
             raise ElasticpyError(
@@ -92,6 +98,28 @@ class TimerRow(NamedTuple):
         if due is None:
             return None
         return TimerRow(self.timer_key, self.version, due, due, self.cron, self.zone, self.payload)
+
+
+class TimerInHand(NamedTuple):
+    """What a runner tells its worker before each timer."""
+
+    row: TimerRow
+    noted: int
+    """The interruptions that its row has now."""
+    mark: int
+
+    @property
+    def key(self) -> str:
+        return self.row.timer_key
+
+
+class Rehearsal:
+    """Owns what a test learns of a run at its chosen time, in which no retry waits."""
+
+    def __init__(self, now: int) -> None:
+        self.now = now
+        self.timers: list[StoredTimer] = []
+        self.errors: list[BaseException] = []
 
 
 def new_version() -> int:

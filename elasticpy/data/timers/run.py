@@ -7,7 +7,6 @@ neither the registry nor the fence has a part in that.
 """
 
 import math
-import random
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -16,7 +15,7 @@ from typing import Any
 
 from elasticpy.context import ShardContext, control_of
 from elasticpy.core.attempt import Cause, Raised
-from elasticpy.core.settling import MAX_FAILOVERS, retry_delay
+from elasticpy.core.settling import MAX_FAILOVERS
 from elasticpy.core.time.durations import format_duration
 from elasticpy.core.timers import intake
 from elasticpy.data.database.port import Database
@@ -24,8 +23,10 @@ from elasticpy.data.database.refusals import collided
 from elasticpy.data.fence import sql as fence_sql
 from elasticpy.data.fence.block import LONGEST_IDLE_MS
 from elasticpy.data.fence.statements import Statements
-from elasticpy.data.timers.orphans import Marks, TimerInHand, end_query
-from elasticpy.data.timers.records import StoredTimer, TimerRow
+from elasticpy.data.timers import quarantine
+from elasticpy.data.timers.failures import Failures
+from elasticpy.data.timers.locks import RunLocks
+from elasticpy.data.timers.records import Rehearsal, StoredTimer, TimerInHand, TimerRow
 from elasticpy.data.timers.sql import FORMAT
 from elasticpy.data.timers.table import TimerTable
 from elasticpy.data.timers.timers import RunningTimer, running
@@ -33,27 +34,18 @@ from elasticpy.errors import ConfigError, ElasticpyError, Fail
 from elasticpy.execution.endings import ending_of
 from elasticpy.execution.processes.runner import RunnerLink
 from elasticpy.execution.standalone import LocalAttempt
-from elasticpy.text.wording import count
 
 _PAGE = 200
 _TRIES = 3
 _USUAL_IDLE = 30_000
 _CUT_SHORT = "its process died, was killed or lost its connection while it ran"
+_LAST_TRY = "It has been cut short again and again, so it runs with no other timer in its process."
 # Python's sqlite3 begins a transaction before these writes only. Any other would commit by itself.
 _SAFE_ON_SQLITE = re.compile(r"\s*(SELECT|INSERT|UPDATE|DELETE|REPLACE)\b", re.I)
 
 
 class _Overtaken(BaseException):
     """Someone else has changed the timer, or is changing it."""
-
-
-class Rehearsal:
-    """Owns what a test learns of a run at its chosen time, in which no retry waits."""
-
-    def __init__(self, now: int) -> None:
-        self.now = now
-        self.timers: list[StoredTimer] = []
-        self.errors: list[BaseException] = []
 
 
 class TimerRun:
@@ -78,10 +70,14 @@ class TimerRun:
         self._table = TimerTable(database, ctx.job, self._now)
         self._statements = Statements(fence_sql.dialect_of(database.dialect))
         link = self._control.link
-        self._marks = Marks(ctx, self._table, link) if isinstance(link, RunnerLink) else None
+        self._announce = link.announce if isinstance(link, RunnerLink) else lambda timer: None
+        self._locks = RunLocks(ctx, self._table)
+        # With no worker there is no next run, to which it could leave a timer that is due.
+        self._only_run = isinstance(link, LocalAttempt)
+        self._quarantine = quarantine.Quarantine() if self._only_run else quarantine.OF_THIS_PROCESS
         self._ran = 0
         self._latest = 0
-        self._failed: list[tuple[str, str, BaseException | None]] = []
+        self._failures = Failures(ctx, self._table, rehearsal)
         self._too_new: TimerRow | None = None
         self._row: TimerRow | None = None
         """The timer whose handler has been called in the open transaction."""
@@ -94,28 +90,15 @@ class TimerRun:
             self._begin()
             self._work()
         finally:
-            if self._marks:
-                self._marks.end_run()
+            self._announce(None)
+            self._locks.end()
             with suppress(Exception):
                 self._run_all(self._table.dialect.end_run)
             if self._ran:
                 self._ctx.log.info("timers.ran", count=self._ran, lateness=self._latest / 1000)
-        if self._failed:
-            key, reason, error = self._failed[0]
-            more = f" and {count(len(self._failed) - 1, 'other')}" if self._failed[1:] else ""
-            raise Fail(f"timer {key}{more} failed: {reason}") from error
+        self._failures.raise_if_any()
         if self._too_new:
             self._too_new.checked()
-
-    def follow_up(self, left: TimerInHand) -> None:
-        """In the worker: does what a runner that died in the middle of a timer could not."""
-        end_query(self._ctx, self._table, left.mark)
-        if self._control.link.seen() is Cause.TIMEOUT:
-            self._time_out(left.row, None)
-
-    def _time_out(self, row: TimerRow, error: BaseException | None) -> None:
-        limit = format_duration(self._config.timeout or 0)
-        self._fail(row, Raised(f"timed out after {limit}"), error)
 
     def _begin(self) -> None:
         with self._database.transaction():
@@ -126,8 +109,8 @@ class TimerRun:
                     "with its timer's end. Give Timers an engine without that isolation_level."
                 )
         self._run_all(self._table.dialect.begin_run)
-        if self._marks:
-            self._marks.begin_run()
+        if not self._rehearsal:  # A test's one transaction would keep the lock of every timer.
+            self._locks.begin()
 
     def _run_all(self, statements: tuple[str, ...]) -> None:
         idle_seconds = math.ceil(self._idle_ms / 1000)
@@ -137,9 +120,7 @@ class TimerRun:
 
     def _work(self) -> None:
         ctx, table = self._ctx, self._table
-        # With no worker there is no next run, so it goes on until nothing is due.
-        alone = isinstance(self._control.link, LocalAttempt)
-        deadline = math.inf if alone else time.monotonic() + intake(self._config) / 1000
+        deadline = math.inf if self._only_run else time.monotonic() + intake(self._config) / 1000
         passed = 0
         while True:
             with self._database.transaction():
@@ -151,13 +132,16 @@ class TimerRun:
                 if row.format > FORMAT:
                     self._too_new, passed = row, passed + 1
                     continue
-                wary = row.interruptions or self._control.facts.follows_trouble
-                passed += not (self._attempt_warily if wary else self._attempt)(row)
-                if self._marks:
-                    self._marks.end_timer()
+                if row.interruptions or self._control.facts.follows_trouble:
+                    passed += not self._attempt_warily(row)
+                else:
+                    with self._quarantine.admit(row) as admitted:
+                        passed += not (admitted and self._attempt(row))
+                self._announce(None)
                 if time.monotonic() >= deadline:
                     return
-            if not page or (len(page) < _PAGE and not alone):
+            more = page if self._only_run else len(page) == _PAGE
+            if not more or self._quarantine.is_closed():
                 return
 
     def _attempt_warily(self, listed: TimerRow) -> bool:
@@ -166,24 +150,37 @@ class TimerRun:
         So a timer that kills its process, or hangs until that is killed, backs off and at last
         fails. It costs a second commit, which only the run after a broken one pays.
         """
-        with self._database.transaction():
-            found = self._table.read(listed, self._idle_ms, lock=True)
-        if not found:
+        if not (found := self._read_if_free(listed)):
             return False
         row, now = found
         with suppress(ElasticpyError, ValueError):
             row = row.caught_up(self._ctx.job, now)
         if row.interruptions >= MAX_FAILOVERS:
-            return self._fail(row, Raised(f"{_CUT_SHORT}, again and again", final=True), None)
-        noted = self._interrupt(row, now, f"it is running, or {_CUT_SHORT}")
-        return noted and self._attempt(row, caught_up=True)
+            given_up = Raised(f"{_CUT_SHORT}, again and again", final=True)
+            return self._failures.fail(row, given_up, None)
+        with self._quarantine.admit(row) as admitted:
+            if not (admitted and self._note(row, now)):
+                return False
+            if quarantine.is_last_try(row):
+                self._ctx.log.warning("timer.last_try", key=row.timer_key, message=_LAST_TRY)
+            return self._attempt(row, noted=True)
 
-    def _attempt(self, listed: TimerRow, *, caught_up: bool = False) -> bool:
+    def _note(self, row: TimerRow, now: int) -> bool:
+        note = f"it is running, or {_CUT_SHORT}"
+        with self._database.transaction():
+            return self._locks.take(row) and self._failures.interrupt(row, now, note)
+
+    def _read_if_free(self, row: TimerRow) -> tuple[TimerRow, int] | None:
+        with self._database.transaction():
+            free = self._locks.take(row)
+            return self._table.read(row, self._idle_ms, lock=True) if free else None
+
+    def _attempt(self, listed: TimerRow, *, noted: bool = False) -> bool:
         """False if the timer was left as it is."""
         for tries in range(_TRIES):
             self._row = None
             try:
-                self._transact(listed, caught_up=caught_up, again=tries > 0)
+                self._transact(listed, noted=noted, again=tries > 0)
                 return True
             except _Overtaken:
                 return False
@@ -195,34 +192,33 @@ class TimerRun:
                 if cause is None and collided(error) and tries < _TRIES - 1:
                     continue
                 if cause is Cause.TIMEOUT and self._row:
-                    self._time_out(self._row, error)
+                    self._locks.end()
+                    self._failures.time_out(self._row, error)
                 elif not cause and self._row and not isinstance(error, KeyboardInterrupt):
                     return self._raised(self._row, error)
                 self._control.raise_if_cancelled()
                 raise
         raise AssertionError
 
-    def _transact(self, listed: TimerRow, *, caught_up: bool, again: bool) -> None:
+    def _transact(self, listed: TimerRow, *, noted: bool, again: bool) -> None:
         table, dialect, found = self._table, self._table.dialect, None
-        if not dialect.limit_idling:
-            # Apart from the handler's transaction, which must hold no lock that it did not take.
-            with self._database.transaction():
-                if not (found := table.read(listed, self._idle_ms, lock=True)):
-                    raise _Overtaken
+        # Apart from the handler's transaction, which must lock no row that it did not ask for.
+        if not (dialect.limit_idling or (found := self._read_if_free(listed))):
+            raise _Overtaken
         with self._database.block() as tx:
             if again and dialect.one_writer:
                 table.write_nothing()
-            if not (found := found or table.read(listed, self._idle_ms, lock=False)):
+            named = self._locks.for_handler(listed)
+            if not (found := found or table.read(listed, self._idle_ms, lock=False, named=named)):
                 raise _Overtaken
             row, now = found
             for statement in dialect.begin_timer:
                 table.run(statement)
             # From here on, an error is the timer's: so is a row that cannot be understood.
             self._row, self._tx, self._driver = row, tx, getattr(tx, "connection", None)
-            self._row = row = row if caught_up else row.caught_up(self._ctx.job, now)
+            self._row = row = row if noted else row.caught_up(self._ctx.job, now)
             timer = row.timer()
-            if self._marks:
-                self._marks.begin_timer(row)
+            self._announce(TimerInHand(row, row.interruptions + noted, self._locks.mark))
             self._call(row, timer, tx)
             for statement in dialect.end_timer:
                 table.run(statement)
@@ -274,59 +270,22 @@ class TimerRun:
             self._rehearsal.errors.append(error)
             raise error
         if self._disconnected(error):
+            self._locks.end()
             with self._database.transaction():
-                now = self._table.now()
-            self._interrupt(row, now, _CUT_SHORT)
+                self._failures.interrupt(row, self._table.now(), _CUT_SHORT)
             raise ElasticpyError(
                 f"The connection ended while timer {row.timer_key} ran. If its handler sends "
                 f"nothing through tx for {format_duration(self._idle_ms)}, raise the job's idle."
             ) from error
         ending = ending_of(error)
-        return self._fail(row, ending if isinstance(ending, Raised) else Raised(repr(error)), error)
+        raised = ending if isinstance(ending, Raised) else Raised(repr(error))
+        return self._failures.fail(row, raised, error)
 
     def _disconnected(self, error: BaseException) -> bool:
         if hasattr(error, "connection_invalidated"):
             return bool(error.connection_invalidated)
         # Django connects anew when it cannot roll back.
         return hasattr(self._tx, "alias") and self._tx.connection is not self._driver
-
-    def _interrupt(self, row: TimerRow, now: int, error: str) -> bool:
-        """It overtakes no other try, or two deployments would void each other's without end."""
-        later = now + (self._config.retry_backoff << row.interruptions)
-        new = row._replace(interruptions=row.interruptions + 1, run_at=later, error=error)
-        with self._database.transaction():
-            return self._table.replace(row, new, overtake=False)
-
-    def _fail(self, row: TimerRow, ending: Raised, error: BaseException | None) -> bool:
-        delay = retry_delay(ending, self._config, row.failures, random.random())
-        # PostgreSQL cannot store a NUL.
-        reason = ending.reason.replace("\0", "\\0")
-        new = row._replace(failures=row.failures + 1, error=reason)
-        if delay is None:
-            new = new._replace(run_at=None)
-            # A zone or a cron that this worker cannot read leaves the timer with no next time.
-            with suppress(ElasticpyError):
-                new = row.following(self._ctx.job) or new
-            new = new._replace(failed=row.due, error=reason)
-        with self._database.transaction():
-            if delay is not None:
-                new = new._replace(run_at=self._table.now() + (0 if self._rehearsal else delay))
-            recorded = self._table.replace(row, new)
-        log = self._ctx.log.bind(
-            key=row.timer_key, attempt=row.failures + row.interruptions + 1, reason=reason
-        )
-        if not recorded:
-            # It was cancelled or replaced meanwhile, or the error came after its commit.
-            log.warning("timer.failed", recorded=False, exception=ending.traceback)
-            return False
-        if delay is not None:
-            log.warning("timer.failed", retry_in=delay / 1000, exception=ending.traceback)
-            return True
-        log.warning("timer.failed", exception=ending.traceback)
-        self._failed.append((row.timer_key, reason, None if self._failed else error))
-        if self._rehearsal and error:
-            self._rehearsal.errors.append(error)
-        return True
 
 
 @contextmanager

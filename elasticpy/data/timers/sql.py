@@ -35,7 +35,8 @@ _PARTIAL = (
         for column, columns in _INDEXES.items()
     ),
 )
-_MARK = "CONCAT('elasticpy-', :mark)"
+_NAME = "CONCAT('elasticpy-', {})"
+_MARK = _NAME.format(":mark")
 _MARKED = (
     "FROM pg_locks WHERE locktype = 'advisory' AND granted "
     "AND (CAST(classid AS BIGINT) << 32 | CAST(objid AS BIGINT)) = :mark"
@@ -66,12 +67,11 @@ class TimerDialect:
     end_run: tuple[str, ...] = ()
     begin_timer: tuple[str, ...] = ()
     end_timer: tuple[str, ...] = ()
-    mark_run: tuple[str, ...] = ()
-    unmark_run: tuple[str, ...] = ()
-    mark_timer: tuple[str, ...] = ()
+    try_lock: str = ""
+    unlock: str = ""
+    """Expressions for `locks.py`. Without the second, a lock ends with its transaction."""
     is_marked: str = ""
     end_marked: tuple[str, ...] = ()
-    """These five are for `orphans.py`."""
     one_writer: bool = False
     """Whether a write locks the whole database."""
 
@@ -91,7 +91,7 @@ _DIALECTS = {
         now="CAST(FLOOR(EXTRACT(EPOCH FROM statement_timestamp()) * 1000) AS BIGINT)",
         has_ctid=True,
         limit_idling="set_config('idle_in_transaction_session_timeout', :idle_ms, true)",
-        mark_timer=("SELECT pg_try_advisory_xact_lock(:mark)",),
+        try_lock="pg_try_advisory_xact_lock({})",
         is_marked=f"SELECT 1 {_MARKED}",
         end_marked=(
             # The right to end a connection is its login's, not that of a role which it assumed.
@@ -120,8 +120,8 @@ _DIALECTS = {
         # handler's earlier writes. The savepoint is then gone, and releasing it fails.
         begin_timer=("SAVEPOINT elasticpy_timer",),
         end_timer=("RELEASE SAVEPOINT elasticpy_timer",),
-        mark_run=(f"DO GET_LOCK({_MARK}, 0)",),
-        unmark_run=(f"DO RELEASE_LOCK({_MARK})",),
+        try_lock=f"GET_LOCK({_NAME}, 0)",
+        unlock=f"RELEASE_LOCK({_NAME})",
         is_marked=f"SELECT 1 FROM DUAL WHERE IS_USED_LOCK({_MARK}) IS NOT NULL",
         end_marked=(
             f"KILL IS_USED_LOCK({_MARK})",

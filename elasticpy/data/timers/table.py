@@ -154,29 +154,54 @@ class TimerTable:
         )
         return [TimerRow(*each[1:]) for each in found]
 
-    def read(self, row: TimerRow, idle_ms: int, *, lock: bool) -> tuple[TimerRow, int] | None:
-        """The whole row and the time, unless it has changed, or with `lock` is being changed."""
+    def read(
+        self, row: TimerRow, idle_ms: int, *, lock: bool, named: Sequence[int] = ()
+    ) -> tuple[TimerRow, int] | None:
+        """The whole row and the time, unless it has changed, or with `lock` is being changed.
+
+        It tries the `named` locks on the way, which saves a statement, and must get the first.
+        """
         limit = self.dialect.limit_idling
+        tries, numbers = _for_each(self.dialect.try_lock, "lock", named)
         found, _ = self._send(
-            f"SELECT {self._now}, payload FROM {TABLE} WHERE {_SAME} "
+            f"SELECT {', '.join([self._now, 'payload', *tries])} FROM {TABLE} WHERE {_SAME} "
             + (limit and f"AND {limit} IS NOT NULL ")
             + (self.dialect.unless_locked if lock else ""),
             key=row.timer_key,
             version=row.version,
             idle_ms=str(idle_ms),
+            **numbers,
         )
-        return (row._replace(payload=found[0][1]), found[0][0]) if found else None
+        if not found or (named and not found[0][2]):
+            return None
+        return row._replace(payload=found[0][1]), found[0][0]
 
-    def replace(self, old: TimerRow, new: TimerRow | None, *, overtake: bool = True) -> bool:
+    def lock(self, named: Sequence[int], instead_of: Sequence[int] = ()) -> bool:
+        """Tries named locks. False if another connection holds the last."""
+        unlock = self.dialect.unlock
+        releases, old = _for_each(unlock, "old", instead_of if unlock else ())
+        tries, new = _for_each(self.dialect.try_lock, "lock", named)
+        return bool(self.run(f"SELECT {', '.join(releases + tries)}", **old, **new)[0][-1] != 0)
+
+    def replace(
+        self,
+        old: TimerRow,
+        new: TimerRow | None,
+        *,
+        overtake: bool = True,
+        noted: int | None = None,
+    ) -> bool:
         """Rewrites or deletes the row, if it is still as it was read. False if it is not.
 
         Without `overtake` the row keeps its version, so a try that is under way can still commit.
+        With `noted`, the row also counts as changed once it has more interruptions than that.
 
         It does not wait for someone who is changing the row: they may be waiting for a row that
         the handler has written, as a payment that cancels its order's deadline does.
         """
-        same = {"key": old.timer_key, "version": old.version}
-        where, free = _SAME, f"FROM {TABLE} WHERE {_SAME} {self.dialect.unless_locked}"
+        same = {"key": old.timer_key, "version": old.version, "noted": noted}
+        where = _SAME if noted is None else f"{_SAME} AND interruptions <= :noted"
+        free = f"FROM {TABLE} WHERE {where} {self.dialect.unless_locked}"
         if self.dialect.has_ctid:
             where = f"ctid = (SELECT ctid {free})"
         elif self.dialect.unless_locked and not self._send(f"SELECT 1 {free}", **same)[0]:
@@ -220,6 +245,11 @@ class TimerTable:
 def _receipt(row: TimerRow) -> str:
     """No timer's key looks like this."""
     return f"!{row.version}"
+
+
+def _for_each(call: str, name: str, numbers: Sequence[int]) -> tuple[list[str], dict[str, int]]:
+    values = {f"{name}{index}": number for index, number in enumerate(numbers)}
+    return [call.format(f":{each}") for each in values], values
 
 
 @cache

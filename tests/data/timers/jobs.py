@@ -9,6 +9,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from elasticpy import App
 from elasticpy.data import Timers
+from tests.data.timers.endless import ENDLESS
 
 engine = sa.create_engine(os.environ["TIMERS_URL"])
 app = App(timezone="UTC")
@@ -53,10 +54,6 @@ if url := os.environ.get("ASYNC_TIMERS_URL"):
         hanging(ctx, timer, tx)
 
 
-ENDLESS = {
-    "postgresql": "SELECT pg_sleep(600)",
-    "mysql": "SELECT BENCHMARK(10000000000, SHA2(1, 256))",
-}
 querying = Timers("querying", engine)
 
 
@@ -74,3 +71,22 @@ def stalls_once(ctx, timer, tx):
     if not (runner := Path("runner")).exists():
         runner.write_text(str(os.getpid()))
         tx.execute(sa.text(ENDLESS[engine.dialect.name]))
+
+
+app.timers(Timers("stallingInThread", engine), retries=0, retry_backoff="10ms")(stalls_once)
+
+
+@app.timers(Timers("crashing", engine), shards=2, retry_backoff="1ms")
+def crashing(ctx, timer, tx):
+    """The deadly ones wait for the healthy one to start, and that waits for them."""
+    started = Path(f"{timer.payload}-{os.getpid()}")
+    started.touch()
+    other = started.with_name(f"{'deadly' if timer.payload == 'fine' else 'fine'}-{os.getpid()}")
+    patience = time.monotonic() + 2
+    while not other.exists() and time.monotonic() < patience:
+        time.sleep(0.01)
+    if timer.payload == "deadly":
+        os._exit(1)
+    if other.exists():
+        time.sleep(60)
+    take_effect(timer, tx)

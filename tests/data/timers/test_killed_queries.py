@@ -1,35 +1,32 @@
-"""A query goes on when its runner is killed, unless a worker ends it."""
+"""A query goes on when its process is killed, unless a worker ends it."""
 
 import os
 import signal
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing import Pipe
 
 import pytest
 import sqlalchemy as sa
 from msgspec.structs import replace
+from sqlalchemy.ext.asyncio import create_async_engine
 
 from elasticpy import Cancelled, ElasticpyError, ShardContext
 from elasticpy.core.attempt import Cause, Facts, Fence
 from elasticpy.core.job.config import parse_config
 from elasticpy.data import Timers
+from elasticpy.data.database.sqlalchemy import SqlAlchemyDatabase
 from elasticpy.data.timers.job import TimersJob
+from elasticpy.data.timers.records import TimerInHand
+from elasticpy.data.timers.table import TimerTable
+from elasticpy.execution.attempts import Attempt
 from elasticpy.execution.processes.runner import RunnerLink
+from elasticpy.testing import run_shard
+from tests.data.timers.endless import ENDLESS, UNDER_WAY
+from tests.data.timers.support import app_of, elsewhere, everywhere, on_servers
 from tests.support.waiting import wait_until
 
-on_servers = pytest.mark.parametrize(
-    "database_url", ["postgres", "mariadb", "mysql"], indirect=True
-)
 on_postgres = pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
-
-UNDER_WAY = {
-    "postgresql": "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() "
-    "AND state = 'active' AND query LIKE 'SELECT pg_sleep%'",
-    "mysql": "SELECT 1 FROM information_schema.processlist WHERE db = DATABASE() "
-    "AND info LIKE 'SELECT BENCHMARK%'",
-}
 
 
 @pytest.fixture
@@ -48,8 +45,13 @@ def ask(cluster, database_url, engine, monkeypatch):
 
 
 @pytest.fixture
-def timers(engine):
-    timers = Timers("stalling", engine)
+def job():
+    return "stalling"
+
+
+@pytest.fixture
+def timers(engine, job):
+    timers = Timers(job, engine)
     timers.set("slow", at="2020-01-01T00:00Z")
     timers.set_many([1, 2, 3], after=0)
     return timers
@@ -57,8 +59,8 @@ def timers(engine):
 
 @pytest.fixture
 def stalled(cluster, engine, ask, timers):
-    """A worker whose runner is in an endless query, and holds the row that all timers need."""
-    worker = cluster.start("--job", "stalling", "--grace", "100ms", session_timeout=4)
+    """A worker whose handler is in an endless query, and holds the row that all timers need."""
+    worker = cluster.start("--job", timers.name, "--grace", "100ms", session_timeout=4)
     wait_until(lambda: ask(UNDER_WAY[engine.dialect.name]))
     return worker
 
@@ -93,13 +95,56 @@ def test_a_worker_ends_its_dead_runners_query_though_no_run_follows(
 
 
 @on_servers
+@pytest.mark.parametrize("job", ["stalling", "stallingInThread"])
 @pytest.mark.parametrize("how", ["kill", "freeze"])
 def test_the_next_owner_ends_the_query_that_a_lost_worker_left(cluster, ask, timers, stalled, how):
     getattr(stalled, how)()
-    heir = cluster.start("--job", "stalling")
+    heir = cluster.start("--job", timers.name)
     wait_until(lambda: not timers.list())
     assert ask("SELECT sold FROM stock") == 4
     assert not heir.events("timer.failed")
+
+
+@on_servers
+def test_the_query_of_a_task_that_timed_out_is_ended(hosted, async_url, engine, ask):
+    async def handler(ctx, timer, tx):
+        await tx.execute(sa.text("UPDATE stock SET sold = sold + 1"))
+        await theirs.aset(timer.key, after="1h", tx=tx)
+        await tx.execute(sa.text(ENDLESS[engine.dialect.name]))
+
+    theirs = Timers("job", create_async_engine(async_url, poolclass=sa.NullPool))
+    Timers("job", engine).set(1, after=0)
+    hosted.start(app_of(theirs, handler, timeout="1s", retries=0))
+    hosted.wait_for("run.failed")
+    assert [each.error for each in Timers("job", engine).list("failed")] == ["timed out after 1s"]
+    assert ask("SELECT sold FROM stock FOR UPDATE NOWAIT") == 0
+
+
+@everywhere
+@pytest.mark.parametrize("next_try_has_begun", [False, True])
+def test_a_timeout_that_is_recorded_late_voids_no_later_try(engine, next_try_has_begun):
+    def follow_up():
+        config = replace(parse_config({"shardingTotalCount": "1"}), timeout=1000)
+        facts = Facts(job="job", shard=0, total=1, instance="", fire=0, zone="UTC", config=config)
+        attempt = Attempt(facts, lambda: True, print, print)
+        attempt.cancel(Cause.TIMEOUT)
+        attempt.cause()
+        TimersJob(timers, handler).follow_up(ShardContext(facts, attempt), left)
+
+    def handler(ctx, timer, tx):
+        elsewhere(follow_up)
+
+    timers = Timers("job", engine)
+    timers.set(1, after=0)
+    with engine.begin() as tx:
+        tx.execute(sa.text("UPDATE elasticpy_timers SET interruptions = 1"))
+        left = TimerInHand(TimerTable(SqlAlchemyDatabase(tx, None), "job").get("1"), 1, 0)
+    if next_try_has_begun:
+        run_shard(app_of(timers, handler), "job")
+        assert timers.list() == []
+    else:
+        follow_up()
+        assert timers.get(1).error == "timed out after 1s"
 
 
 @pytest.fixture
@@ -159,8 +204,7 @@ def test_a_runner_that_wakes_after_its_lease_spares_its_successor(timers, cause,
             TimersJob(timers, handler).execute(ShardContext(facts, RunnerLink(ours)))
 
     def successor(ctx, timer, tx):
-        with ThreadPoolExecutor(1) as other:
-            other.submit(run, lambda *_: None, cause, follows_trouble=True).result()
+        elsewhere(run, lambda *_: None, cause, follows_trouble=True)
         survived.append(tx.scalar(sa.text("SELECT 1")))
 
     survived = []

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -10,31 +9,16 @@ import pytest
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from elasticpy import App, ConfigError, ElasticpyError, Fail, Retry
+from elasticpy import ConfigError, ElasticpyError, Fail, Retry
 from elasticpy.data import Timers, bucket
 from elasticpy.data.timers import table
 from elasticpy.data.timers.job import TimersJob
 from elasticpy.testing import run_shard, run_timers
+from tests.data.timers.support import app_of, elsewhere, everywhere, on_servers
 
 LATER = datetime(2130, 1, 31, 10, tzinfo=UTC)
-everywhere = pytest.mark.parametrize(
-    "database_url", ["sqlite", "postgres", "mariadb", "mysql"], indirect=True
-)
-on_servers = pytest.mark.parametrize(
-    "database_url", ["postgres", "mariadb", "mysql"], indirect=True
-)
+
 on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
-
-
-def app_of(timers, handler, **options):
-    app = App()
-    app.timers(timers, **options)(handler)
-    return app
-
-
-def elsewhere(call, *args, **named):
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(call, *args, **named).result()
 
 
 @everywhere
@@ -277,14 +261,14 @@ def test_a_first_write_for_which_sqlites_driver_begins_nothing_rolls_back(timers
 
 @pytest.mark.parametrize(
     ("database_url", "each"),
-    [("sqlite", 2), ("postgres", 2), ("mysql", 5)],
+    [("sqlite", 2), ("postgres", 2), ("mysql", 6)],
     indirect=["database_url"],
 )
 def test_a_timer_costs_few_statements(timers, engine, each):
     def cost(count):
         timers.set_many(range(count), after=0)
         sent.clear()
-        run_timers(app_of(timers, lambda ctx, timer, tx: None), "job")
+        run_shard(app_of(timers, lambda ctx, timer, tx: None), "job")
         return len(sent)
 
     sent = []

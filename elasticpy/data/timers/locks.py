@@ -1,0 +1,87 @@
+"""The named locks that a run of timers takes in the database. No effect depends on them.
+
+A *timer's lock* keeps a second deployment from trying it at the same time, and so from failing it.
+
+Two *marks* find the query of a run that is gone, which would go on and keep its rows locked. Its
+worker finds it by the mark of that one run. If the worker is gone too, the shard's next run finds
+it by the mark of the shard. A lock tells more than a connection's id, which a pooler may have
+given to someone else.
+"""
+
+from contextlib import suppress
+from hashlib import blake2b
+
+from elasticpy.context import ShardContext, control_of
+from elasticpy.data.timers.records import TimerRow, new_version
+from elasticpy.data.timers.table import TimerTable
+
+
+class RunLocks:
+    """Owns one run's named locks, on the handler's thread. It takes none until `begin`."""
+
+    def __init__(self, ctx: ShardContext, table: TimerTable) -> None:
+        self._ctx, self._table = ctx, table
+        self.mark = new_version()
+        self._marks: tuple[int, ...] = ()
+        self._of_timer: tuple[int, ...] = ()
+
+    def begin(self) -> None:
+        table, control = self._table, control_of(self._ctx)
+        facts, marks = control.facts, [self.mark]
+        if not table.dialect.try_lock:
+            return
+        if fence := facts.fence:
+            shard = repr((fence.namespace, fence.birth, facts.job, facts.shard)).encode()
+            marks.append(int.from_bytes(blake2b(shard, digest_size=7).digest()))
+            # If we have been frozen, the mark may be our successor's.
+            if facts.follows_trouble and not control.link.cause():
+                self.end_query(marks[-1])
+        with suppress(Exception):  # A Galera cluster may refuse named locks.
+            if table.dialect.unlock:
+                with table.database.transaction():
+                    table.lock(marks)
+            self._marks = tuple(marks)
+
+    def take(self, row: TimerRow) -> bool:
+        """For the open transaction, at least. False if another run is trying that timer."""
+        if not self._marks:
+            return True
+        before, self._of_timer = self._of_timer, (row.identity,)
+        return self._table.lock(self._of_timer, instead_of=before)
+
+    def for_handler(self, row: TimerRow) -> tuple[int, ...]:
+        """What the handler's transaction must take, where a lock lasts for only one."""
+        return (row.identity, *self._marks) if self._marks else ()
+
+    def end(self) -> None:
+        held, self._marks = self._marks + self._of_timer, ()
+        self._of_timer = ()
+        if held and self._table.dialect.unlock:
+            with suppress(Exception):
+                with self._table.database.transaction():
+                    self._table.lock((), instead_of=held)
+                # A task that is cancelled in a query only drops its connection.
+                self.end_query(self.mark)
+
+    def end_query(self, mark: int) -> None:
+        """Ends the connection that holds the mark, if any does, and waits until it has let go."""
+        if not self._is_held(mark):
+            return
+        try:
+            with self._table.database.transaction():
+                for statement in self._table.dialect.end_marked:
+                    self._table.run(statement, mark=mark)
+        except Exception as error:
+            if self._is_held(mark):  # MySQL refuses to end a connection that has just gone.
+                self._ctx.log.warning(
+                    "timer.query_left",
+                    reason=str(error).partition("\n")[0],
+                    message="An earlier run's query keeps its locks. End it in the database, and "
+                    "have all of the job's workers log in there as one user.",
+                )
+
+    def _is_held(self, mark: int) -> bool:
+        if is_marked := self._table.dialect.is_marked:
+            with suppress(Exception), self._table.database.transaction():
+                return bool(self._table.run(is_marked, mark=mark))
+        return False

@@ -1,0 +1,93 @@
+"""A timer's last try, which has its process to itself."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from elasticpy.data import Timers, bucket
+from elasticpy.data.timers.quarantine import Quarantine
+from elasticpy.data.timers.records import TimerRow
+from tests.support.waiting import wait_until
+
+FRESH, SUSPECT, LAST, OTHER_LAST = (
+    TimerRow(str(key), 7, 0, 0, None, "UTC", None, interruptions=interruptions)
+    for key, interruptions in enumerate([0, 1, 2, 2])
+)
+
+
+class Process(ExitStack):
+    def __init__(self):
+        super().__init__()
+        self.now = 0
+        self.quarantine = Quarantine(lambda: self.now)
+
+    def start(self, row):
+        """It runs until `close`."""
+        return self.enter_context(self.quarantine.admit(row))
+
+    def would_admit(self, *rows):
+        def ask(row):
+            with self.quarantine.admit(row) as admitted:
+                return admitted
+
+        return [*map(ask, rows)]
+
+
+@pytest.fixture
+def process():
+    with Process() as process:
+        yield process
+
+
+def test_a_last_try_waits_for_those_that_run_and_then_has_the_process_to_itself(process):
+    assert process.start(FRESH)
+    assert process.would_admit(SUSPECT, LAST, FRESH, SUSPECT) == [True, False, False, False]
+    process.close()
+    assert process.start(LAST)
+    assert process.would_admit(FRESH, SUSPECT, OTHER_LAST) == [False] * 3
+    process.close()
+    assert process.would_admit(FRESH, SUSPECT, OTHER_LAST) == [True] * 3
+
+
+@pytest.mark.parametrize(("other", "wait"), [(FRESH, 30), (SUSPECT, 600), (OTHER_LAST, 600)])
+def test_a_last_try_that_hangs_keeps_others_out_only_for_a_while(process, other, wait):
+    assert process.start(LAST)
+    process.now = wait - 1
+    assert process.would_admit(other) == [False]
+    process.now = wait
+    assert process.would_admit(other) == [True]
+
+
+@pytest.mark.parametrize(("other", "wait"), [(FRESH, 30), (SUSPECT, 600)])
+def test_a_timer_that_hangs_keeps_a_last_try_out_only_for_a_while(process, other, wait):
+    assert process.start(other)
+    while not process.start(LAST) and process.now < 1000:
+        process.now += 1
+    assert process.now == wait
+
+
+def test_a_last_try_that_never_comes_back_is_not_waited_for(process):
+    assert process.start(FRESH)
+    assert process.would_admit(LAST, SUSPECT) == [False, False]
+    assert process.quarantine.is_closed()
+    process.now = 5
+    assert process.would_admit(SUSPECT) == [True]
+    assert not process.quarantine.is_closed()
+
+
+@pytest.mark.timeout(180)
+@pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+def test_timers_that_kill_their_worker_fail_none_that_ran_beside_them(
+    cluster, database_url, engine, effects
+):
+    deadly, (fine, *_) = ([key for key in range(30) if bucket(key) % 2 == s][:2] for s in (0, 1))
+    timers = Timers("crashing", engine)
+    timers.set_many(deadly, after=0, payload="deadly")
+    timers.set(fine, after=0, payload="fine")
+    cluster.use("tests.data.timers.jobs")
+    while timers.count().waiting:
+        worker = cluster.start("--job", "crashing", env={"TIMERS_URL": database_url}, wait=False)
+        wait_until(lambda: worker.process.poll() or not timers.count().waiting)  # noqa: B023
+    assert effects.all() == [f"{fine}:fine"]
+    assert sorted(each.key for each in timers.list("failed")) == deadly
+    assert str(fine) in [event["key"] for event in cluster.events("timer.last_try")]

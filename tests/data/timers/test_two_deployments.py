@@ -1,0 +1,76 @@
+"""Two deployments that share a table. The second acts from inside the first's handler."""
+
+from dataclasses import replace
+
+import pytest
+import sqlalchemy as sa
+
+from elasticpy.data import Timers
+from elasticpy.data.timers import sql
+from elasticpy.testing import run_shard
+from tests.data.timers.support import app_of, elsewhere, on_servers
+
+
+def change_all(engine, assignments):
+    with engine.begin() as tx:
+        tx.execute(sa.text(f"UPDATE elasticpy_timers SET {assignments}"))
+
+
+@on_servers
+@pytest.mark.parametrize("interruptions", [0, 1, 2])
+def test_a_timer_that_one_runs_is_left_alone_by_the_other(timers, engine, effects, interruptions):
+    def first(ctx, timer, tx):
+        change_all(engine, "run_at = due")  # The back-off of a try that was noted has passed.
+        before = elsewhere(timers.get, "slow")
+        elsewhere(run_shard, second, "job")
+        assert elsewhere(timers.get, "slow") == before
+        effects.add(tx, f"first: {timer.key}")
+
+    second = app_of(timers, lambda ctx, timer, tx: effects.add(tx, f"second: {timer.key}"))
+    timers.set("slow", at="2020-01-01T00:00Z")
+    timers.set("next", after=0)
+    # One version for all, as after a retry.
+    change_all(engine, f"interruptions = {interruptions}, version = 7")
+    run_shard(app_of(timers, first, retries=0), "job")
+    assert (effects.all(), timers.list()) == (["first: slow", "second: next"], [])
+
+
+@on_servers
+def test_a_django_timer_that_one_runs_is_left_alone_by_the_other(django):
+    def first(ctx, timer, tx):
+        elsewhere(second)
+        django.orders.create(id=1)
+
+    def second():
+        from django.db import connections
+
+        run_shard(app_of(timers, lambda ctx, timer, tx: django.orders.create(id=2)), "job")
+        connections.close_all()
+
+    timers = Timers("job", django.alias)
+    timers.set(1, after=0)
+    run_shard(app_of(timers, first), "job")
+    assert [order.id for order in django.orders.all()] == [1]
+
+
+@on_servers
+def test_a_run_leaves_no_lock_on_a_connection_of_the_pool(timers, engine, database_url, effects):
+    def interrupted(ctx, timer, tx):
+        raise KeyboardInterrupt
+
+    timers.set(1, after=0)
+    with pytest.raises(KeyboardInterrupt):
+        run_shard(app_of(timers, interrupted), "job")
+    assert engine.pool.checkedin()
+    theirs = Timers("job", sa.create_engine(database_url, poolclass=sa.NullPool))
+    run_shard(app_of(theirs, lambda ctx, timer, tx: effects.add(tx, timer.key)), "job")
+    assert effects.all() == ["1"]
+
+
+@pytest.mark.parametrize("database_url", ["mariadb"], indirect=True)
+def test_a_server_that_refuses_named_locks_still_runs_timers(timers, effects, monkeypatch):
+    refusing = replace(sql.dialect_of("mysql"), try_lock="NO_SUCH({})")
+    monkeypatch.setitem(sql._DIALECTS, "mysql", refusing)
+    timers.set(1, after=0)
+    run_shard(app_of(timers, lambda ctx, timer, tx: effects.add(tx, timer.key)), "job")
+    assert effects.all() == ["1"]
