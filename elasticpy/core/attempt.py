@@ -50,7 +50,7 @@ class Facts(Struct, frozen=True, kw_only=True, gc=False):
     """What is in force, which an operator may have changed."""
     of_timers: bool = False
     follows_trouble: bool = False
-    """The shard's previous attempt did not succeed."""
+    """The shard's previous attempt is not known to have succeeded."""
 
     @property
     def run_id(self) -> str:

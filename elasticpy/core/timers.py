@@ -56,6 +56,9 @@ def intake(config: JobConfig) -> int:
 
 
 def follows_trouble(cursor: Cursor) -> bool:
-    """Whether the attempt before the one just claimed may have ended in the middle of a timer."""
+    """Whether the attempt before the one just claimed may have ended in the middle of a timer.
+
+    A cursor with no result may be in a registry that is wiped whenever its worker restarts.
+    """
     again = cursor.open is not None and cursor.open.attempt > 1
-    return again or (cursor.last is not None and cursor.last.outcome != "succeeded")
+    return again or cursor.last is None or cursor.last.outcome != "succeeded"

@@ -3,6 +3,8 @@
 import signal
 import time
 
+from msgspec.structs import replace
+
 from elasticpy.context import ShardContext
 from elasticpy.core.attempt import Cause, Declined, Ending, Facts, Raised, Returned, Stopped
 from elasticpy.core.progress import BEFORE_FIRST, WRITE_EVERY, Amounts
@@ -50,7 +52,8 @@ def run_in_foreground(job: Runnable, facts: Facts) -> bool:
     with Lifespans() as lifespans:
         lifespans.enter(job.lifespans)
         runlog.one_at_a_time()
-        return _run(job, facts, lifespans.state(job.lifespans))
+        # Nothing tells how the run before this one ended.
+        return _run(job, replace(facts, follows_trouble=True), lifespans.state(job.lifespans))
 
 
 def _run(job: Runnable, facts: Facts, state: object) -> bool:

@@ -58,10 +58,10 @@ class Failures:
             with suppress(ElasticpyError):
                 new = row.following(self._ctx.job) or new
             new = new._replace(failed=row.due, error=reason)
-        with self._table.database.transaction():
-            if delay is not None:
-                new = new._replace(run_at=self._table.now() + (0 if self._rehearsal else delay))
-            recorded = self._table.replace(row, new, noted=noted)
+        else:
+            now = self._table.apart(self._table.now)
+            new = new._replace(run_at=now + (0 if self._rehearsal else delay))
+        recorded = self._table.apart(lambda: self._table.replace(row, new, noted=noted))
         log = self._ctx.log.bind(
             key=row.timer_key, attempt=row.failures + row.interruptions + 1, reason=reason
         )

@@ -1,6 +1,7 @@
 """The handler of a timers job, around the function that a user wrote for one timer."""
 
 import inspect
+import time
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
@@ -87,24 +88,29 @@ class TimersJob(TimerSource):
             hidden = "A decorator hides that the handler is async. Make its wrapper async."
             refuse_undone(self._function(ctx, timer, tx), hidden)
 
-        self._go(ctx, self._access.target, handle)
+        self._go(ctx, self._access.target, handle, time.monotonic())
 
     async def _arun(self, ctx: ShardContext) -> None:
         """The same plain code, on SQLAlchemy's greenlet, from which the handler is awaited."""
         from sqlalchemy.util import await_only
 
+        began = time.monotonic()
         async with self._access.target.connect() as tx:
 
             def handle(timer: StoredTimer, _: Any) -> None:
                 refuse_undone(await_only(self._function(ctx, timer, tx)), "Await it there.")
 
-            await tx.run_sync(lambda plain: self._go(ctx, plain, handle))
+            await tx.run_sync(lambda plain: self._go(ctx, plain, handle, began))
 
     def _go(
-        self, ctx: ShardContext, target: Any, handle: Callable[[StoredTimer, Any], None]
+        self,
+        ctx: ShardContext,
+        target: Any,
+        handle: Callable[[StoredTimer, Any], None],
+        began: float,
     ) -> None:
         with self._access.connection(target) as database:
-            TimerRun(ctx, database, handle, self._idle_ms, self._rehearsal).go()
+            TimerRun(ctx, database, handle, self._idle_ms, self._rehearsal).go(began)
 
     def _check_kinds(self) -> None:
         if is_async(self._function) != is_async_database(self._access.target):

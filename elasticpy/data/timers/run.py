@@ -10,7 +10,8 @@ import math
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 from elasticpy.context import ShardContext, control_of
@@ -23,7 +24,6 @@ from elasticpy.data.database.refusals import collided
 from elasticpy.data.fence import sql as fence_sql
 from elasticpy.data.fence.block import LONGEST_IDLE_MS
 from elasticpy.data.fence.statements import Statements
-from elasticpy.data.timers import quarantine
 from elasticpy.data.timers.failures import Failures
 from elasticpy.data.timers.locks import RunLocks
 from elasticpy.data.timers.records import Rehearsal, StoredTimer, TimerInHand, TimerRow
@@ -33,13 +33,14 @@ from elasticpy.data.timers.timers import RunningTimer, running
 from elasticpy.errors import ConfigError, ElasticpyError, Fail
 from elasticpy.execution.endings import ending_of
 from elasticpy.execution.processes.runner import RunnerLink
+from elasticpy.execution.quarantine import OF_THIS_PROCESS, Try
 from elasticpy.execution.standalone import LocalAttempt
 
 _PAGE = 200
 _TRIES = 3
 _USUAL_IDLE = 30_000
 _CUT_SHORT = "its process died, was killed or lost its connection while it ran"
-_LAST_TRY = "It has been cut short again and again, so it runs with no other timer in its process."
+_LAST_TRY = "It has been cut short again and again, so the worker's other timers wait for it."
 # Python's sqlite3 begins a transaction before these writes only. Any other would commit by itself.
 _SAFE_ON_SQLITE = re.compile(r"\s*(SELECT|INSERT|UPDATE|DELETE|REPLACE)\b", re.I)
 
@@ -74,7 +75,6 @@ class TimerRun:
         self._locks = RunLocks(ctx, self._table)
         # With no worker there is no next run, to which it could leave a timer that is due.
         self._only_run = isinstance(link, LocalAttempt)
-        self._quarantine = quarantine.Quarantine() if self._only_run else quarantine.OF_THIS_PROCESS
         self._ran = 0
         self._latest = 0
         self._failures = Failures(ctx, self._table, rehearsal)
@@ -84,11 +84,14 @@ class TimerRun:
         self._tx: Any = None
         self._driver: object = None
 
-    def go(self) -> None:
-        """Fails if a timer has failed for good, which is how that is alerted and recorded."""
+    def go(self, began: float) -> None:
+        """Fails if a timer has failed for good, which is how that is alerted and recorded.
+
+        `began` is from before the connection was made, as the run's timeout is.
+        """
         try:
             self._begin()
-            self._work()
+            self._work(began)
         finally:
             self._announce(None)
             self._locks.end()
@@ -118,13 +121,15 @@ class TimerRun:
             with self._database.transaction():
                 self._table.run(statement, idle_seconds=idle_seconds)
 
-    def _work(self) -> None:
+    def _work(self, began: float) -> None:
         ctx, table = self._ctx, self._table
-        deadline = math.inf if self._only_run else time.monotonic() + intake(self._config) / 1000
-        passed = 0
+        window = self._window()
+        # However long it took to connect, the run gets as far as one timer.
+        deadline, passed = time.monotonic() + window, 0
         while True:
-            with self._database.transaction():
-                page = table.due(ctx.shard, ctx.total, passed, _PAGE, self._idle_ms)
+            page = table.apart(
+                partial(table.due, ctx.shard, ctx.total, passed, _PAGE, self._idle_ms)
+            )
             for row in page:
                 self._control.raise_if_cancelled()
                 if self._control.link.wants_stream_end():
@@ -132,23 +137,42 @@ class TimerRun:
                 if row.format > FORMAT:
                     self._too_new, passed = row, passed + 1
                     continue
-                if row.interruptions or self._control.facts.follows_trouble:
-                    passed += not self._attempt_warily(row)
+                if self._take_on(row):
+                    deadline = began + window
                 else:
-                    with self._quarantine.admit(row) as admitted:
-                        passed += not (admitted and self._attempt(row))
+                    passed += 1
                 self._announce(None)
                 if time.monotonic() >= deadline:
                     return
-            more = page if self._only_run else len(page) == _PAGE
-            if not more or self._quarantine.is_closed():
+            if not (page if self._only_run else len(page) == _PAGE):
                 return
+            if not self._only_run and OF_THIS_PROCESS.is_closed():
+                return
+
+    def _window(self) -> float:
+        """For how many seconds the run starts further timers."""
+        if not self._only_run:
+            return intake(self._config) / 1000
+        timeout = None if self._rehearsal else self._config.timeout
+        return timeout / 1000 / 2 if timeout else math.inf
+
+    def _take_on(self, row: TimerRow) -> bool:
+        """False if the timer was left as it is."""
+        if row.interruptions or self._control.facts.follows_trouble:
+            return self._attempt_warily(row)
+        with self._admit(Try(row.identity, 0)) as admitted:
+            return admitted and self._attempt(row)
+
+    def _admit(self, asker: Try) -> AbstractContextManager[bool]:
+        if isinstance(link := self._control.link, RunnerLink):
+            return nullcontext(link.admit(asker))
+        return nullcontext(True) if self._only_run else OF_THIS_PROCESS.admit(asker)
 
     def _attempt_warily(self, listed: TimerRow) -> bool:
         """Records an interruption beforehand, which any other outcome then overwrites.
 
         So a timer that kills its process, or hangs until that is killed, backs off and at last
-        fails. It costs a second commit, which only the run after a broken one pays.
+        fails. It costs a second commit, which a worker pays only in a run that follows trouble.
         """
         if not (found := self._read_if_free(listed)):
             return False
@@ -158,25 +182,24 @@ class TimerRun:
         if row.interruptions >= MAX_FAILOVERS:
             given_up = Raised(f"{_CUT_SHORT}, again and again", final=True)
             return self._failures.fail(row, given_up, None)
-        with self._quarantine.admit(row) as admitted:
+        with self._admit(this := Try(row.identity, row.interruptions)) as admitted:
             if not (admitted and self._note(row, now)):
                 return False
-            if quarantine.is_last_try(row):
+            if this.is_last:
                 self._ctx.log.warning("timer.last_try", key=row.timer_key, message=_LAST_TRY)
             return self._attempt(row, noted=True)
 
     def _note(self, row: TimerRow, now: int) -> bool:
         note = f"it is running, or {_CUT_SHORT}"
-        with self._database.transaction():
-            return self._locks.take(row) and self._failures.interrupt(row, now, note)
+        return self._table.apart(
+            lambda: self._locks.take(row) and self._failures.interrupt(row, now, note)
+        )
 
     def _read_if_free(self, row: TimerRow) -> tuple[TimerRow, int] | None:
-        with self._database.transaction():
-            free = self._locks.take(row)
-            return self._table.read(row, self._idle_ms, lock=True) if free else None
+        read = partial(self._table.read, row, self._idle_ms, lock=True)
+        return self._table.apart(lambda: read() if self._locks.take(row) else None)
 
     def _attempt(self, listed: TimerRow, *, noted: bool = False) -> bool:
-        """False if the timer was left as it is."""
         for tries in range(_TRIES):
             self._row = None
             try:
@@ -271,8 +294,7 @@ class TimerRun:
             raise error
         if self._disconnected(error):
             self._locks.end()
-            with self._database.transaction():
-                self._failures.interrupt(row, self._table.now(), _CUT_SHORT)
+            self._table.apart(lambda: self._failures.interrupt(row, self._table.now(), _CUT_SHORT))
             raise ElasticpyError(
                 f"The connection ended while timer {row.timer_key} ran. If its handler sends "
                 f"nothing through tx for {format_duration(self._idle_ms)}, raise the job's idle."

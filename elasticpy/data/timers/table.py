@@ -1,16 +1,18 @@
-"""Every statement on the timers' table. The caller provides the transaction."""
+"""Every statement on the timers' table. The caller provides the transaction, or uses `apart`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from elasticpy.core.timers import Census
 from elasticpy.data.database.port import Database
+from elasticpy.data.database.refusals import collided
 from elasticpy.data.slices.keys import bucket
 from elasticpy.data.timers.records import TimerRow, decode_key, new_version
 from elasticpy.data.timers.sql import FORMAT, TABLE, dialect_of
 from elasticpy.errors import ElasticpyError
 
+T = TypeVar("T")
 TimerState = Literal["waiting", "due", "failed"]
 
 _ROW = ", ".join(TimerRow.__annotations__)
@@ -22,6 +24,7 @@ _REWRITTEN = ("due", "run_at", "failures", "interruptions", "failed", "error")
 _PER_INSERT = 100
 _SAMPLE = 2000
 _DELETE_TRIES = 5
+_RESTARTS = 10
 # A payload may be large, so it is read only when its timer's turn has come.
 _HEAD = _ROW.replace("payload", "NULL")
 # A row that will never run, and that its transaction deletes again.
@@ -43,6 +46,18 @@ class TimerTable:
 
     def run(self, sql: str, **values: Any) -> Sequence[Sequence[Any]]:
         return self.database.run(sql, self._always | values)
+
+    def apart(self, work: Callable[[], T]) -> T:
+        """In a transaction of its own. At REPEATABLE READ, any cancel may make that start over."""
+        for _ in range(0 if self.dialect.one_writer else _RESTARTS):
+            try:
+                with self.database.transaction():
+                    return work()
+            except Exception as error:
+                if not collided(error):
+                    raise
+        with self.database.transaction():
+            return work()
 
     def now(self) -> int:
         return int(self._always["now"] or self.run(f"SELECT {self._now}")[0][0])

@@ -19,6 +19,7 @@ from elasticpy.execution.processes import preload
 from elasticpy.execution.processes.argv import python_argv
 from elasticpy.execution.processes.children import UNKNOWN, Child, describe_exit
 from elasticpy.execution.processes.sentinel import Sentinel
+from elasticpy.execution.quarantine import OF_THIS_PROCESS
 from elasticpy.observe import logs
 
 _MOST_IDLE = 32
@@ -87,15 +88,15 @@ class Runners:
         """None if a `reused` runner turns out to have died."""
         began = False
         try:
-            with attempt.alarm(runner.kill):
+            with attempt.alarm(runner.kill), contextlib.ExitStack() as admission:
                 setting = (_main_module(), preload.MODULES, logs.settings())
                 runner.pipe.send((*self._jobs[attempt.facts.job], setting, attempt.facts))
-                if (ending := self._serve(runner, attempt)) is None:
+                if (ending := self._serve(runner, attempt, admission)) is None:
                     began = True
                     attempt.loaded()
                     # The runner waits for this, so that one which died before has done nothing.
                     runner.pipe.send(None)
-                    ending = self._serve(runner, attempt)
+                    ending = self._serve(runner, attempt, admission)
         except (EOFError, OSError):
             if began:
                 # The pipe also closes when the handler execs a program, which is then the run.
@@ -122,7 +123,9 @@ class Runners:
             _retire([runner])
         return ending
 
-    def _serve(self, runner: _Runner, attempt: Attempt) -> Ending | None:
+    def _serve(
+        self, runner: _Runner, attempt: Attempt, admission: contextlib.ExitStack
+    ) -> Ending | None:
         """Until the runner has loaded the job, which is None, or the attempt has ended."""
         while True:
             kind, payload = runner.receive()
@@ -140,11 +143,14 @@ class Runners:
                 continue
             if kind == "timer":
                 attempt.timer = payload
+                if payload is None:
+                    admission.close()
                 continue
             if kind == "save":
                 attempt.save(payload)
+            admitted = kind == "admit" and admission.enter_context(OF_THIS_PROCESS.admit(payload))
             runner.pipe.send(
-                (attempt.cause(), attempt.wants_hand_over(), attempt.wants_stream_end())
+                (attempt.cause(), attempt.wants_hand_over(), attempt.wants_stream_end(), admitted)
             )
 
 

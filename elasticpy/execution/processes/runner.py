@@ -22,6 +22,7 @@ from elasticpy.execution.endings import ending_of
 from elasticpy.execution.forks import flush_output
 from elasticpy.execution.jobs.classes import Handler, as_handler
 from elasticpy.execution.lifespans import Lifespans
+from elasticpy.execution.quarantine import Try
 from elasticpy.observe import logs, runlog
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ IN_RUNNER = False
 _PASS_ON_EVERY = 0.5
 
 MainModule = tuple[str | None, str | None]
+_Answer = tuple[Cause | None, bool, bool, bool]
+"""Why to stop; whether to hand over, or to end a stream; and whether a timer is admitted."""
 
 
 class RunnerLink:
@@ -64,6 +67,10 @@ class RunnerLink:
 
     def announce(self, timer: object) -> None:
         self._tell("timer", timer)
+
+    def admit(self, asker: Try) -> bool:
+        """The worker's quarantine holds a timer that it admits until None is announced."""
+        return not asker.is_last or self._ask("admit", asker)[3]
 
     def report(self, amounts: Amounts) -> None:
         earlier, self._progress = self._progress, amounts
@@ -119,17 +126,17 @@ class RunnerLink:
                 return True
         return False
 
-    def _ask(self, kind: str, payload: object = None) -> tuple[Cause | None, bool, bool]:
+    def _ask(self, kind: str, payload: object = None) -> _Answer:
         if self._pid != os.getpid():
             if kind == "save":
                 raise Fail("A forked child cannot save a checkpoint. Save it in the handler.")
-            return None, False, False
+            return None, False, False, False
         with self._lock:
             if self._over:
-                return Cause.LEASE, False, False
+                return Cause.LEASE, False, False, False
             try:
                 self._pipe.send((kind, payload))
-                state: tuple[Cause | None, bool, bool] = self._pipe.recv()
+                state: _Answer = self._pipe.recv()
             except (EOFError, OSError):
                 os._exit(1)  # The worker has died, and the run is about to be someone else's.
         return state

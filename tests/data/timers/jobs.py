@@ -27,6 +27,9 @@ def isolated(ctx, timer, tx):
         os._exit(0)  # The status that looks like a success.
 
 
+app.timers(Timers("forgetful", engine), retry_backoff="1ms")(isolated)
+
+
 @app.timers(Timers("storm", engine), shards=4, idle=2, retries=0, retry_backoff="100ms")
 def storm(ctx, timer, tx):
     if timer.due.timestamp() > time.time():
@@ -79,9 +82,8 @@ app.timers(Timers("stallingInThread", engine), retries=0, retry_backoff="10ms")(
 @app.timers(Timers("crashing", engine), shards=2, retry_backoff="1ms")
 def crashing(ctx, timer, tx):
     """The deadly ones wait for the healthy one to start, and that waits for them."""
-    started = Path(f"{timer.payload}-{os.getpid()}")
-    started.touch()
-    other = started.with_name(f"{'deadly' if timer.payload == 'fine' else 'fine'}-{os.getpid()}")
+    Path(f"{timer.payload}-{ctx.instance}").touch()
+    other = Path(f"{'deadly' if timer.payload == 'fine' else 'fine'}-{ctx.instance}")
     patience = time.monotonic() + 2
     while not other.exists() and time.monotonic() < patience:
         time.sleep(0.01)
@@ -90,3 +92,6 @@ def crashing(ctx, timer, tx):
     if other.exists():
         time.sleep(60)
     take_effect(timer, tx)
+
+
+app.timers(Timers("bystanding", engine), isolation="process", retry_backoff="1ms")(crashing)

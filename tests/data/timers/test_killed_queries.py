@@ -91,7 +91,7 @@ def test_a_worker_ends_its_dead_runners_query_though_no_run_follows(
         assert stalled.wait_for("run.failed")["reason"].endswith('while timer "slow" ran')
     wait_until(lambda: not ask(UNDER_WAY[engine.dialect.name]))
     assert ask("SELECT sold FROM stock FOR UPDATE") == 0
-    assert (timers.count().waiting, timers.get("slow").error) == (4, None)
+    assert (timers.count().waiting, timers.get("slow").attempt) == (4, 2)
 
 
 @on_servers
@@ -195,7 +195,7 @@ def test_a_runner_that_wakes_after_its_lease_spares_its_successor(timers, cause,
         """In a runner whose worker gives this answer whenever it is asked."""
         ours, workers = Pipe()
         for _ in range(20):
-            workers.send((answer, False, False))
+            workers.send((answer, False, False, False))
         facts = Facts(job="stalling", shard=0, total=1, instance="", fire=0, zone="UTC", **more)
         facts = replace(
             facts, fence=Fence("shop", 1, 1), config=parse_config({"shardingTotalCount": "1"})

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 import threading
 import time
 from functools import wraps
@@ -13,6 +16,7 @@ from elasticpy.cluster.running import due
 from elasticpy.data import Timers
 from elasticpy.data.timers.job import TimersJob
 from elasticpy.registry import tree
+from tests.support.cluster import ROOT
 from tests.support.console import Console
 from tests.support.ports import reserve_port
 from tests.support.waiting import wait_until
@@ -331,3 +335,34 @@ def test_one_slow_count_is_not_taken_for_a_large_table(hosted, timers, monkeypat
     monkeypatch.setattr(due, "_RESTATE_EVERY", 3600)
     hosted.start(app_of(timers, lambda ctx, timer, tx: None))
     wait_until(lambda: counts[1:])
+
+
+@pytest.mark.parametrize("how", ["run", "worker"])
+def test_a_deadly_timer_fails_though_nothing_remembers_the_run_before(
+    cluster, database_url, engine, effects, how
+):
+    timers = Timers("forgetful", engine)
+    timers.set("deadly", at="2020-01-01T00:00Z")
+    timers.set(1, after=0)
+    env = os.environ | {"TIMERS_URL": database_url, "PYTHONPATH": str(ROOT)}
+    argv = [sys.executable, "-m", "elasticpy", how, "--app", "tests.data.timers.jobs:app"]
+    for start in range(4):
+        if how == "run":
+            subprocess.run([*argv, "forgetful"], env=env, capture_output=True, check=False)
+        else:
+            cluster.use("tests.data.timers.jobs")
+            cluster.namespace += "x"
+            worker = cluster.start("--job", "forgetful", env=env, wait=False)
+            worker.wait_for("run.failed") if start == 3 else worker.process.wait()
+    assert ([each.key for each in timers.list("failed")], effects.all()) == (["deadly"], ["1:None"])
+
+
+def test_a_timer_is_not_begun_with_a_timeout_that_connecting_has_used_up(hosted, database_url):
+    engine = sa.create_engine(database_url, poolclass=sa.NullPool)
+    timers = Timers("job", engine)
+    timers.set_many([1, 2], after=0)
+    sa.event.listen(engine, "connect", lambda *_: time.sleep(0.5))  # All of 5% of the timeout.
+    hosted.start(
+        app_of(timers, lambda ctx, timer, tx: hosted.note(ctx, run=ctx.run_id), timeout=10)
+    )
+    assert len({each["run"] for each in hosted.wait_notes(2)}) == 2

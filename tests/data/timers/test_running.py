@@ -122,6 +122,34 @@ def test_an_open_cancel_holds_up_no_run_and_its_rollback_loses_nothing(timers, e
     assert effects.all() == ["1", "2"]
 
 
+@pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+@pytest.mark.parametrize("lock", [1, 2, 3, 4])
+def test_a_cancel_at_repeatable_read_fails_no_run(timers, database_url, effects, lock):
+    """It commits between the snapshot and the lock of the listing, read, note or failure."""
+    engine = sa.create_engine(
+        database_url, isolation_level="REPEATABLE READ", poolclass=sa.NullPool
+    )
+    locks = []
+
+    @sa.event.listens_for(engine, "before_cursor_execute")
+    def race(connection, cursor, sql, *_):
+        if "FOR UPDATE" in sql and len(locks) < lock:
+            locks.append(cursor.execute("SELECT 1"))
+            assert len(locks) < lock or timers.cancel("bad")
+
+    def handler(ctx, timer, tx):
+        effects.add(tx, timer.key)
+        if timer.key == "bad":
+            raise ValueError
+
+    timers.set("bad", at="2020-01-01T00:00Z")
+    timers.set("good", after=0)
+    with effects.engine.begin() as tx:
+        tx.execute(sa.text("UPDATE elasticpy_timers SET interruptions = 1"))
+    run_shard(app_of(Timers("job", engine), handler), "job")
+    assert (effects.all(), timers.list()) == (["good"], [])
+
+
 @on_servers
 def test_a_timer_that_commits_late_still_runs(timers, engine):
     app = app_of(timers, lambda ctx, timer, tx: None)
@@ -155,6 +183,13 @@ def test_a_bad_timer_is_retried_then_kept_and_holds_up_no_other(timers, effects)
     assert (timers.retry("good"), timers.retry()) == (0, 1)
     run_timers(app, "job")
     assert (effects.all(), timers.list()) == (["bad", "good"], [])
+
+
+@on_sqlite
+def test_a_run_with_no_worker_starts_no_timer_after_half_of_its_timeout(timers):
+    timers.set_many([1, 2], after=0)
+    run_shard(app_of(timers, lambda ctx, timer, tx: time.sleep(0.5), timeout=1), "job")
+    assert [each.attempt for each in timers.list()] == [1]
 
 
 @on_sqlite

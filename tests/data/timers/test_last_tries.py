@@ -1,18 +1,14 @@
-"""A timer's last try, which has its process to itself."""
+"""A timer's last try, which has its worker to itself."""
 
 from contextlib import ExitStack
 
 import pytest
 
 from elasticpy.data import Timers, bucket
-from elasticpy.data.timers.quarantine import Quarantine
-from elasticpy.data.timers.records import TimerRow
+from elasticpy.execution.quarantine import Quarantine, Try
 from tests.support.waiting import wait_until
 
-FRESH, SUSPECT, LAST, OTHER_LAST = (
-    TimerRow(str(key), 7, 0, 0, None, "UTC", None, interruptions=interruptions)
-    for key, interruptions in enumerate([0, 1, 2, 2])
-)
+FRESH, SUSPECT, LAST, OTHER_LAST = Try(1, 0), Try(2, 1), Try(3, 2), Try(4, 2)
 
 
 class Process(ExitStack):
@@ -46,7 +42,9 @@ def test_a_last_try_waits_for_those_that_run_and_then_has_the_process_to_itself(
     assert process.start(LAST)
     assert process.would_admit(FRESH, SUSPECT, OTHER_LAST) == [False] * 3
     process.close()
-    assert process.would_admit(FRESH, SUSPECT, OTHER_LAST) == [True] * 3
+    assert process.would_admit(OTHER_LAST, FRESH, SUSPECT) == [False, True, True]
+    process.now = 3
+    assert process.would_admit(OTHER_LAST) == [True]
 
 
 @pytest.mark.parametrize(("other", "wait"), [(FRESH, 30), (SUSPECT, 600), (OTHER_LAST, 600)])
@@ -77,17 +75,24 @@ def test_a_last_try_that_never_comes_back_is_not_waited_for(process):
 
 @pytest.mark.timeout(180)
 @pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+@pytest.mark.parametrize("beside", ["crashing", "bystanding"])
 def test_timers_that_kill_their_worker_fail_none_that_ran_beside_them(
-    cluster, database_url, engine, effects
+    cluster, database_url, engine, effects, beside
 ):
     deadly, (fine, *_) = ([key for key in range(30) if bucket(key) % 2 == s][:2] for s in (0, 1))
     timers = Timers("crashing", engine)
     timers.set_many(deadly, after=0, payload="deadly")
-    timers.set(fine, after=0, payload="fine")
+    (others := Timers(beside, engine)).set(fine, after=0, payload="fine")
     cluster.use("tests.data.timers.jobs")
-    while timers.count().waiting:
-        worker = cluster.start("--job", "crashing", env={"TIMERS_URL": database_url}, wait=False)
-        wait_until(lambda: worker.process.poll() or not timers.count().waiting)  # noqa: B023
+
+    def waiting():
+        return timers.count().waiting + others.count().waiting
+
+    while waiting():
+        worker = cluster.start(
+            "--job", "crashing", "--job", "bystanding", env={"TIMERS_URL": database_url}, wait=False
+        )
+        wait_until(lambda: worker.process.poll() or not waiting())  # noqa: B023
     assert effects.all() == [f"{fine}:fine"]
     assert sorted(each.key for each in timers.list("failed")) == deadly
     assert str(fine) in [event["key"] for event in cluster.events("timer.last_try")]
