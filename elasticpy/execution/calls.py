@@ -103,7 +103,7 @@ class _Body:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
         end_if_forked(self._call.pid, error)
-        if _never_ran(self._call.result):
+        if self._call.result is not None and _never_ran(self._call.result):
             raise Fail("The handler holds `yield`, so its body never ran. Remove it.")
         if error is None or is_clean_exit(error):
             return True
@@ -134,7 +134,7 @@ def _ending(this: Invocation, listeners: Sequence[Listener]) -> Ending:
     if isinstance(ending, Raised) and this.notes:
         ending = replace(ending, notes=this.notes)
     # A listener may have kept the error, and the traceback is then its own.
-    if not _methods(listeners, "after_run"):
+    if this.error is not None and not _methods(listeners, "after_run"):
         release_frames(this.error)
     this.error = this.result = None
     return ending

@@ -28,6 +28,8 @@ from elasticpy.core.timeline import Timeline
 from elasticpy.registry.port import Check
 
 _MOST_SKIPS_NOTED = 10
+# For how many ms a claim stands while it waits for a slot. It could be in flight for as long.
+_CLAIM_STANDS = 200
 
 
 class Claims:
@@ -64,7 +66,7 @@ class Claims:
         self._woken: dict[int, None] = {}
         self._pass_is_due = False
         self._queue: OrderedDict[int, tuple[int, Claim]] = OrderedDict()
-        """The order of the QUEUED shards, each with its claim and the turn that decided it."""
+        """The order of the QUEUED shards, each with its claim and the time at which that was decided."""
         self._reserved = 0
         """The slots that claims in flight have taken."""
         self._window = MAX_SHARDS
@@ -148,7 +150,7 @@ class Claims:
 
     def _pass(self) -> None:
         woken, self._woken, self._pass_is_due = self._woken, {}, False
-        now, turn = self._view.now(), self._scope.loop.turns
+        now = self._view.now()
         unread: list[OwnedShard] = []
         records: list[Write] = []
         free = [shard for shard in map(self.owned.get, woken) if shard and shard.state in FREE]
@@ -162,7 +164,7 @@ class Claims:
                 unread.append(shard)
                 self._permits.release(index)
             elif isinstance(step := self._decide(shard, now), Claim):
-                shard.state, self._queue[index] = State.QUEUED, (turn, step)
+                shard.state, self._queue[index] = State.QUEUED, (now, step)
                 continue
             elif step:
                 records.append(self._write(shard, step))
@@ -232,7 +234,7 @@ class Claims:
         return self._can_claim()
 
     def _claim(self, most: int) -> None:
-        now, turn = self._view.now(), self._scope.loop.turns
+        now, leased = self._view.now(), self._view.heartbeat.holds()
         writes: list[Write] = []
         while self._queue and len(writes) < most:
             index, (decided, claim) = self._queue.popitem(last=False)
@@ -240,7 +242,7 @@ class Claims:
                 continue
             shard.state = State.IDLE
             # A claim that has waited for its slot may have been superseded, paused or cancelled.
-            fresh = decided == turn and not self._pass_is_due
+            fresh = leased and now - decided < _CLAIM_STANDS and index not in self._woken
             if step := claim if fresh else self._decide(shard, now):
                 writes.append(self._write(shard, step))
         self._send(writes)

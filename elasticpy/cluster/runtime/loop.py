@@ -41,7 +41,6 @@ class Loop:
 
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
-        self.turns = 0
         self._inbox: SimpleQueue[tuple[Callback, tuple[Any, ...]]] = thread_queue()
         self._later: deque[Callback] = deque()
         self._timers: list[tuple[float, int, Timer]] = []
@@ -69,7 +68,6 @@ class Loop:
 
     def turn(self) -> float | None:
         """Does all that is due, and returns when the next timer is."""
-        self.turns += 1
         for _ in range(self._inbox.qsize()):
             callback, args = self._inbox.get()
             callback(*args)

@@ -1,6 +1,7 @@
 """Keeping what may be a secret out of text that is shown or recorded."""
 
 import re
+from functools import lru_cache
 
 from elasticpy.core.job.local_keys import is_local
 
@@ -37,8 +38,12 @@ def mask_text(text: str) -> str:
     return text
 
 
+# Most of a job's values are the defaults, which a worker with many jobs meets in each.
+_mask_start = lru_cache(256)(mask_text)
+
+
 def excerpt(key: str, value: str) -> str:
     """The start of a config value. It is masked before it is cut, lest half a secret pass."""
-    text = MASK if is_local(key) else mask_text(value[:_LONGEST_SEARCHED])
+    text = MASK if is_local(key) else _mask_start(value[:_LONGEST_SEARCHED])
     whole = len(text) <= _LONGEST_EXCERPT and (text == MASK or len(value) <= _LONGEST_SEARCHED)
     return text if whole else f"{text[: _LONGEST_EXCERPT - 3]}..."
