@@ -66,7 +66,7 @@ class Claims:
         self._woken: dict[int, None] = {}
         self._pass_is_due = False
         self._queue: OrderedDict[int, tuple[int, Claim]] = OrderedDict()
-        """The order of the QUEUED shards, each with its claim and the time at which that was decided."""
+        """The order of the QUEUED shards, each with its claim and when that was decided."""
         self._reserved = 0
         """The slots that claims in flight have taken."""
         self._window = MAX_SHARDS
