@@ -27,16 +27,23 @@ _latest: Mapping[str, Any] = {}
 
 def begin(fields: Mapping[str, Any]) -> None:
     """Lines from this context, and from the tasks that it starts, now carry `fields`."""
-    import structlog
-
     global _latest
     install()
     _run.set(fields)
     _lent.set(dict(fields))
     # For a logger with processors of its own, which `install` cannot reach.
-    structlog.contextvars.bind_contextvars(**fields)
+    for key, value in fields.items():
+        _variable_of(key).set(value)
     if _alone:
         _latest = fields
+
+
+@cache
+def _variable_of(key: str) -> ContextVar[Any]:
+    """structlog's own. To set it takes half the time that `bind_contextvars` does."""
+    import structlog
+
+    return Context().run(structlog.contextvars.bind_contextvars, **{key: None})[key].var
 
 
 def end() -> None:
