@@ -49,8 +49,8 @@ class Facts(Struct, frozen=True, kw_only=True, gc=False):
     config: JobConfig | None = None
     """What is in force, which an operator may have changed."""
     of_timers: bool = False
-    follows_trouble: bool = False
-    """The shard's previous attempt is not known to have succeeded."""
+    follows_trouble: bool | None = False
+    """The shard's previous attempt did not succeed. None if no attempt is on record."""
 
     @property
     def run_id(self) -> str:

@@ -55,10 +55,8 @@ def intake(config: JobConfig) -> int:
     return min(1000, (config.timeout or 20_000) // 20)
 
 
-def follows_trouble(cursor: Cursor) -> bool:
-    """Whether the attempt before the one just claimed may have ended in the middle of a timer.
-
-    A cursor with no result may be in a registry that is wiped whenever its worker restarts.
-    """
-    again = cursor.open is not None and cursor.open.attempt > 1
-    return again or cursor.last is None or cursor.last.outcome != "succeeded"
+def follows_trouble(cursor: Cursor) -> bool | None:
+    """Whether the attempt before the one just claimed may have ended in the middle of a timer."""
+    if cursor.open is not None and cursor.open.attempt > 1:
+        return True
+    return None if cursor.last is None else cursor.last.outcome != "succeeded"

@@ -22,6 +22,8 @@ def _nothing(*_: object) -> None:
 class Keyed(Protocol):
     @property
     def key(self) -> str: ...
+    @property
+    def identity(self) -> int: ...
 
 
 class Attempt:

@@ -22,6 +22,7 @@ from elasticpy.execution.lifespans import Lifespan, Lifespans
 from elasticpy.execution.listeners import Listener
 from elasticpy.execution.patching import patched_late, refuse_partial_patching
 from elasticpy.execution.processes.sentinel import Sentinel
+from elasticpy.execution.quarantine import OF_THIS_PROCESS
 from elasticpy.execution.threads import Threads
 
 if TYPE_CHECKING:
@@ -142,6 +143,7 @@ class Executor:
             elif self._runners and job.isolation == "process":
                 ending = self._runners.run(attempt)
                 if timer := attempt.timer:
+                    OF_THIS_PROCESS.outlive(timer.identity)
                     self._follow_up(job, attempt)
                     if isinstance(ending, Raised):
                         reason = f"{ending.reason} while timer {timer.key} ran"

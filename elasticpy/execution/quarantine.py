@@ -10,6 +10,7 @@ and a later run asks again.
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -23,6 +24,7 @@ _WAIT_OF_SUSPECTS = 600.0
 _ASKS_AGAIN_IN = 5.0
 # Long enough for every shard to have a run.
 _BETWEEN_LAST_TRIES = 3.0
+_MOST_REMEMBERED = 10_000
 
 
 class Try(NamedTuple):
@@ -56,6 +58,16 @@ class Quarantine:
         self._booking: _Booking | None = None
         """That of a last try which waits for the others to end, or which runs."""
         self._bookable_from = -math.inf
+        self._outlived: deque[int] = deque(maxlen=_MOST_REMEMBERED)
+
+    def outlive(self, timer: int) -> None:
+        """Its runner died and the worker did not, so it is no victim, and none need wait for it."""
+        with self._lock:
+            self._outlived.append(timer)
+
+    def has_outlived(self, timer: int) -> bool:
+        with self._lock:
+            return timer in self._outlived
 
     @contextmanager
     def admit(self, asker: Try) -> Iterator[bool]:

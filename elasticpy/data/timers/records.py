@@ -112,6 +112,10 @@ class TimerInHand(NamedTuple):
     def key(self) -> str:
         return self.row.timer_key
 
+    @property
+    def identity(self) -> int:
+        return self.row.identity
+
 
 class Rehearsal:
     """Owns what a test learns of a run at its chosen time, in which no retry waits."""

@@ -39,8 +39,10 @@ from elasticpy.execution.standalone import LocalAttempt
 _PAGE = 200
 _TRIES = 3
 _USUAL_IDLE = 30_000
-_CUT_SHORT = "its process died, was killed or lost its connection while it ran"
-_LAST_TRY = "It has been cut short again and again, so the worker's other timers wait for it."
+_OVERDUE = 10_000
+_CUT_SHORT = "was cut short by a crash, a lost connection, a cancel or the end of --grace"
+_LAST_TRY = "It has been cut short again and again, and fails if this try is too."
+_WAITS = "Its last try is to run by itself, so this worker's timers wait for each other."
 # Python's sqlite3 begins a transaction before these writes only. Any other would commit by itself.
 _SAFE_ON_SQLITE = re.compile(r"\s*(SELECT|INSERT|UPDATE|DELETE|REPLACE)\b", re.I)
 
@@ -158,7 +160,11 @@ class TimerRun:
 
     def _take_on(self, row: TimerRow) -> bool:
         """False if the timer was left as it is."""
-        if row.interruptions or self._control.facts.follows_trouble:
+        facts = self._control.facts
+        if (wary := facts.follows_trouble) is None:
+            # The registry may be wiped at each restart, and this timer be why there was one.
+            wary = facts.fire - (row.run_at or 0) > _OVERDUE
+        if wary or row.interruptions:
             return self._attempt_warily(row)
         with self._admit(Try(row.identity, 0)) as admitted:
             return admitted and self._attempt(row)
@@ -180,9 +186,13 @@ class TimerRun:
         with suppress(ElasticpyError, ValueError):
             row = row.caught_up(self._ctx.job, now)
         if row.interruptions >= MAX_FAILOVERS:
-            given_up = Raised(f"{_CUT_SHORT}, again and again", final=True)
+            given_up = Raised(f"again and again, it {_CUT_SHORT}", final=True)
+            # Its last try now counts as a failure instead.
+            row = row._replace(interruptions=row.interruptions - 1)
             return self._failures.fail(row, given_up, None)
         with self._admit(this := Try(row.identity, row.interruptions)) as admitted:
+            if this.is_last and not admitted:
+                self._ctx.log.info("timer.waiting", key=row.timer_key, message=_WAITS)
             if not (admitted and self._note(row, now)):
                 return False
             if this.is_last:
@@ -294,7 +304,9 @@ class TimerRun:
             raise error
         if self._disconnected(error):
             self._locks.end()
-            self._table.apart(lambda: self._failures.interrupt(row, self._table.now(), _CUT_SHORT))
+            self._table.apart(
+                lambda: self._failures.interrupt(row, self._table.now(), f"it {_CUT_SHORT}")
+            )
             raise ElasticpyError(
                 f"The connection ended while timer {row.timer_key} ran. If its handler sends "
                 f"nothing through tx for {format_duration(self._idle_ms)}, raise the job's idle."

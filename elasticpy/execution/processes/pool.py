@@ -148,7 +148,10 @@ class Runners:
                 continue
             if kind == "save":
                 attempt.save(payload)
-            admitted = kind == "admit" and admission.enter_context(OF_THIS_PROCESS.admit(payload))
+            admitted = kind == "admit" and (
+                OF_THIS_PROCESS.has_outlived(payload.timer)
+                or admission.enter_context(OF_THIS_PROCESS.admit(payload))
+            )
             runner.pipe.send(
                 (attempt.cause(), attempt.wants_hand_over(), attempt.wants_stream_end(), admitted)
             )

@@ -27,6 +27,12 @@ def isolated(ctx, timer, tx):
         os._exit(0)  # The status that looks like a success.
 
 
+@app.timers(Timers("patient", engine))
+def patient(ctx, timer, tx):
+    ctx.log.info("patient.began")
+    ctx.sleep(600)
+
+
 app.timers(Timers("forgetful", engine), retry_backoff="1ms")(isolated)
 
 

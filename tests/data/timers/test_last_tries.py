@@ -1,9 +1,12 @@
 """A timer's last try, which has its worker to itself."""
 
+import threading
 from contextlib import ExitStack
 
 import pytest
+import sqlalchemy as sa
 
+from elasticpy import App
 from elasticpy.data import Timers, bucket
 from elasticpy.execution.quarantine import Quarantine, Try
 from tests.support.waiting import wait_until
@@ -95,4 +98,25 @@ def test_timers_that_kill_their_worker_fail_none_that_ran_beside_them(
         wait_until(lambda: worker.process.poll() or not waiting())  # noqa: B023
     assert effects.all() == [f"{fine}:fine"]
     assert sorted(each.key for each in timers.list("failed")) == deadly
-    assert str(fine) in [event["key"] for event in cluster.events("timer.last_try")]
+
+
+@pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+def test_a_last_try_says_that_it_waits_and_runs_once_the_others_have_ended(hosted, engine):
+    def handler(ctx, timer, tx):
+        hosted.note(ctx, key=timer.key)
+        over.wait(60)
+
+    over, app = threading.Event(), App()
+    for name in ("first", "last"):
+        app.timers(Timers(name, engine))(handler)
+    Timers("first", engine).set("first", after=0)
+    hosted.start(app)
+    hosted.wait_notes()
+    with engine.begin() as tx:
+        Timers("last", engine).set("last", after=0, tx=tx)
+        tx.execute(sa.text("UPDATE elasticpy_timers SET interruptions = 2 WHERE name = 'last'"))
+    assert hosted.wait_for("timer.waiting")["key"] == '"last"'
+    assert len(hosted.notes()) == 1
+    over.set()
+    assert hosted.wait_for("timer.last_try")["key"] == '"last"'
+    assert [each["key"] for each in hosted.wait_notes(2)] == ["first", "last"]

@@ -285,7 +285,31 @@ def test_a_timer_that_kills_its_process_fails_and_holds_up_no_other(
     cluster.start("--job", "isolated")
     (failed,) = wait_until(lambda: timers.list("failed"))
     assert (failed.key, effects.all()) == ("deadly", ["1:None", "2:None"])
-    assert "its process died" in failed.error
+    assert "cut short by a crash" in failed.error
+    assert failed.attempt - 1 == 3
+
+
+def test_no_timer_waits_for_one_that_is_seen_to_kill_only_its_runner(
+    cluster, database_url, engine, effects, monkeypatch
+):
+    monkeypatch.setenv("TIMERS_URL", database_url)
+    Timers("patient", engine).set(1, after=0)
+    cluster.use("tests.data.timers.jobs")
+    worker = cluster.start("--job", "isolated", "--job", "patient")
+    worker.wait_for("patient.began")
+    (timers := Timers("isolated", engine)).set("deadly", after=0)
+    wait_until(lambda: timers.list("failed"))
+    assert not worker.events("timer.waiting")
+
+
+def test_a_new_jobs_first_timer_shows_no_sign_of_trouble_while_it_runs(hosted, timers):
+    def handler(ctx, timer, tx):
+        stored = timers.get(1)
+        hosted.note(ctx, tries=stored.attempt, error=stored.error)
+
+    hosted.wait_shared("job", hosted.start(app_of(timers, handler)))
+    timers.set(1, after=0)
+    assert [(each["tries"], each["error"]) for each in hosted.wait_notes()] == [(1, None)]
 
 
 @pytest.mark.parametrize("job", ["hanging", "awaiting"])
