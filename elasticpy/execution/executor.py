@@ -143,9 +143,9 @@ class Executor:
             elif self._runners and job.isolation == "process":
                 ending = self._runners.run(attempt)
                 if timer := attempt.timer:
-                    OF_THIS_PROCESS.outlive(timer.identity)
                     self._follow_up(job, attempt)
                     if isinstance(ending, Raised):
+                        OF_THIS_PROCESS.outlive(timer.identity)
                         reason = f"{ending.reason} while timer {timer.key} ran"
                         ending = replace(ending, reason=reason)
             else:

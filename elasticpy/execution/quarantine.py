@@ -89,7 +89,8 @@ class Quarantine:
         return booking is not None and self._clock() < min(booking.lapses, booking.since + wait)
 
     def _admits(self, asker: Try, now: float) -> bool:
-        booked = self._booking if self._booking and self._booking.holder == asker else None
+        booking = self._booking
+        booked = booking if booking and booking.holder == asker and now < booking.lapses else None
         if not booked and self._keeps_out(asker.wait):
             return False
         if not asker.is_last:

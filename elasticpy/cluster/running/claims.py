@@ -241,7 +241,7 @@ class Claims:
             if (shard := self.owned.get(index)) is None or shard.state is not State.QUEUED:
                 continue
             shard.state = State.IDLE
-            # A claim that has waited for its slot may have been superseded, paused or cancelled.
+            # A pause, a cancel or a new plan wakes the shard. Only time passes without a word.
             fresh = leased and now - decided < _CLAIM_STANDS and index not in self._woken
             if step := claim if fresh else self._decide(shard, now):
                 writes.append(self._write(shard, step))

@@ -14,7 +14,10 @@ from elasticpy.text.wording import count
 
 
 class Failures:
-    """Owns the timers that one run has given up. Its methods say whether they changed the row."""
+    """Owns the timers that one run has given up, on the handler's thread.
+
+    Its methods say whether they changed the row.
+    """
 
     def __init__(
         self, ctx: ShardContext, table: TimerTable, rehearsal: Rehearsal | None = None

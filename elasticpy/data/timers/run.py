@@ -42,7 +42,7 @@ _USUAL_IDLE = 30_000
 _OVERDUE = 10_000
 _CUT_SHORT = "was cut short by a crash, a lost connection, a cancel or the end of --grace"
 _LAST_TRY = "It has been cut short again and again, and fails if this try is too."
-_WAITS = "Its last try is to run by itself, so this worker's timers wait for each other."
+_WAITING = "It is due, but another connection holds it, or it waits for a timer's last try."
 # Python's sqlite3 begins a transaction before these writes only. Any other would commit by itself.
 _SAFE_ON_SQLITE = re.compile(r"\s*(SELECT|INSERT|UPDATE|DELETE|REPLACE)\b", re.I)
 
@@ -81,6 +81,7 @@ class TimerRun:
         self._latest = 0
         self._failures = Failures(ctx, self._table, rehearsal)
         self._too_new: TimerRow | None = None
+        self._left: TimerRow | None = None
         self._row: TimerRow | None = None
         """The timer whose handler has been called in the open transaction."""
         self._tx: Any = None
@@ -101,6 +102,8 @@ class TimerRun:
                 self._run_all(self._table.dialect.end_run)
             if self._ran:
                 self._ctx.log.info("timers.ran", count=self._ran, lateness=self._latest / 1000)
+        if self._left and self._tx is None:
+            self._ctx.log.info("timer.waiting", key=self._left.timer_key, message=_WAITING)
         self._failures.raise_if_any()
         if self._too_new:
             self._too_new.checked()
@@ -142,7 +145,7 @@ class TimerRun:
                 if self._take_on(row):
                     deadline = began + window
                 else:
-                    passed += 1
+                    self._left, passed = self._left or row, passed + 1
                 self._announce(None)
                 if time.monotonic() >= deadline:
                     return
@@ -191,8 +194,6 @@ class TimerRun:
             row = row._replace(interruptions=row.interruptions - 1)
             return self._failures.fail(row, given_up, None)
         with self._admit(this := Try(row.identity, row.interruptions)) as admitted:
-            if this.is_last and not admitted:
-                self._ctx.log.info("timer.waiting", key=row.timer_key, message=_WAITS)
             if not (admitted and self._note(row, now)):
                 return False
             if this.is_last:

@@ -155,3 +155,18 @@ def test_the_usual_duration_counts_a_whole_run_and_never_a_part(lab):
     for _ in range(2):
         assert lab.admin.wait(lab.admin.trigger("job")).succeeded
         assert lab.admin.status("job").shards[0].usual_duration == pytest.approx(10, abs=0.1)
+
+
+@pytest.mark.parametrize("order", ["pause", "cancel"])
+def test_a_claim_that_waits_a_moment_for_its_slot_heeds_an_order(lab, order):
+    lab.define(shards=2, every="1h" if order == "cancel" else "10s")
+    lab.play = lambda facts: (0.15, Returned())
+    lab.start(concurrency=1)
+    lab.run(1)
+    if order == "cancel":
+        lab.admin.trigger("job")
+    while not lab.started():
+        lab.run(0.01)
+    getattr(lab.admin, order)("job")
+    lab.run(2)
+    assert [facts.shard for facts in lab.started()] == [0]

@@ -114,9 +114,9 @@ def test_the_query_of_a_task_that_timed_out_is_ended(hosted, async_url, engine, 
 
     theirs = Timers("job", create_async_engine(async_url, poolclass=sa.NullPool))
     Timers("job", engine).set(1, after=0)
-    hosted.start(app_of(theirs, handler, timeout="1s", retries=0))
+    hosted.start(app_of(theirs, handler, timeout="4s", retries=0))
     hosted.wait_for("run.failed")
-    assert [each.error for each in Timers("job", engine).list("failed")] == ["timed out after 1s"]
+    assert [each.error for each in Timers("job", engine).list("failed")] == ["timed out after 4s"]
     assert ask("SELECT sold FROM stock FOR UPDATE NOWAIT") == 0
 
 

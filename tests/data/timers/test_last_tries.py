@@ -76,6 +76,15 @@ def test_a_last_try_that_never_comes_back_is_not_waited_for(process):
     assert not process.quarantine.is_closed()
 
 
+def test_a_last_try_that_comes_back_late_waits_anew(process):
+    assert process.start(FRESH)
+    assert process.would_admit(LAST) == [False]
+    process.close()
+    process.now = 1000
+    assert process.start(SUSPECT)
+    assert process.would_admit(LAST) == [False]
+
+
 @pytest.mark.timeout(180)
 @pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
 @pytest.mark.parametrize("beside", ["crashing", "bystanding"])

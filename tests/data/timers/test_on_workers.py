@@ -377,7 +377,7 @@ def test_a_deadly_timer_fails_though_nothing_remembers_the_run_before(
             cluster.use("tests.data.timers.jobs")
             cluster.namespace += "x"
             worker = cluster.start("--job", "forgetful", env=env, wait=False)
-            worker.wait_for("run.failed") if start == 3 else worker.process.wait()
+            worker.wait_for("run.failed") if start == 3 else worker.process.wait(60)
     assert ([each.key for each in timers.list("failed")], effects.all()) == (["deadly"], ["1:None"])
 
 

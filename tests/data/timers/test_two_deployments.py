@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 import sqlalchemy as sa
+from structlog.testing import capture_logs
 
 from elasticpy.data import Timers
 from elasticpy.data.timers import sql
@@ -33,6 +34,19 @@ def test_a_timer_that_one_runs_is_left_alone_by_the_other(timers, engine, effect
     change_all(engine, f"interruptions = {interruptions}, version = 7")
     run_shard(app_of(timers, first, retries=0), "job")
     assert (effects.all(), timers.list()) == (["first: slow", "second: next"], [])
+
+
+@on_servers
+def test_a_run_that_finds_only_a_timer_which_another_holds_says_so(timers):
+    def first(ctx, timer, tx):
+        with capture_logs() as lines:
+            elsewhere(run_shard, app_of(timers, lambda ctx, timer, tx: None), "job")
+        said.extend((line["event"], line["key"]) for line in lines)
+
+    said = []
+    timers.set(1, after=0)
+    run_shard(app_of(timers, first), "job")
+    assert said == [("timer.waiting", "1")]
 
 
 @on_servers
