@@ -271,7 +271,7 @@ def test_a_slow_shard_delays_no_other(hosted, kind):
     hosted.start(hosted.app(plain if kind == "plain" else coroutine, shards=5))
     slow, following = hosted.wait_notes(2, shard=0)[:2]
     assert following["fire"] >= slow["fire"] + 900, "a shard that fell behind runs its newest fire"
-    assert hosted.events("run.skipped", shard=0, reason="superseded by a later fire")
+    hosted.wait_for("run.skipped", shard=0, reason="superseded by a later fire")
     assert_no_repeat(hosted.notes())
 
 
