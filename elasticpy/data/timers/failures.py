@@ -61,10 +61,14 @@ class Failures:
             with suppress(ElasticpyError):
                 new = row.following(self._ctx.job) or new
             new = new._replace(failed=row.due, error=reason)
-        else:
-            now = self._table.apart(self._table.now)
-            new = new._replace(run_at=now + (0 if self._rehearsal else delay))
-        recorded = self._table.apart(lambda: self._table.replace(row, new, noted=noted))
+
+        def record() -> bool:
+            if delay is None:
+                return self._table.replace(row, new, noted=noted)
+            run_at = self._table.now() + (0 if self._rehearsal else delay)
+            return self._table.replace(row, new._replace(run_at=run_at), noted=noted)
+
+        recorded = self._table.apart(record)
         log = self._ctx.log.bind(
             key=row.timer_key, attempt=row.failures + row.interruptions + 1, reason=reason
         )
