@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
@@ -32,6 +33,9 @@ class Link(Protocol):
 
     async def await_for(self, seconds: float) -> None:
         """The same as `wait`, without blocking."""
+
+    def alarm(self, ring: Callable[[], None]) -> AbstractContextManager[object]:
+        """Calls `ring`, on any thread and perhaps twice, when the attempt must stop."""
 
     def save(self, checkpoint: str) -> None:
         """Returns once the checkpoint is stored, or once `cause` says why it cannot be."""

@@ -33,7 +33,9 @@ def command() -> None:
 
 @command.command("list")
 @click.argument("job")
-@click.option("--state", type=click.Choice(["waiting", "due", "failed"]), help="Only these.")
+@click.option(
+    "--state", type=click.Choice(["waiting", "due", "retrying", "failed"]), help="Only these."
+)
 @click.option("--limit", type=click.IntRange(1), default=50, show_default=True, help="At most.")
 @_app
 @json_option

@@ -89,7 +89,6 @@ class Attempt:
 
     @contextmanager
     def alarm(self, ring: Done) -> Iterator[None]:
-        """Calls `ring`, on any thread and perhaps twice, when the attempt must stop."""
         self._alarms.append(ring)
         try:
             if self.peek():

@@ -4,8 +4,10 @@ import asyncio
 import itertools
 import math
 import random
+import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import TypeVar
 
@@ -97,6 +99,21 @@ class LocalAttempt(Listener):
         next_pause = self._pauses(seconds)
         while pause := next_pause():
             await asyncio.sleep(pause)
+
+    @contextmanager
+    def alarm(self, ring: Callable[[], None]) -> Iterator[None]:
+        over = threading.Event()
+
+        def watch() -> None:
+            while not over.wait(_LOOK_EVERY):
+                if self._due():
+                    return ring()
+
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
 
     def save(self, checkpoint: str) -> None:
         self._facts = replace(self._facts, checkpoint=checkpoint)

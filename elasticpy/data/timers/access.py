@@ -76,6 +76,11 @@ class TimerAccess:
                 _close_if_broken(target)
             raise
 
+    def spare(self) -> AbstractContextManager[Database]:
+        """A connection that the calling thread does not keep."""
+        target = self.target
+        return _second_django_connection(target) if is_django(target) else connected(target)
+
     def _alone(self, work: OnDatabase[T], target: Any) -> T:
         if is_django(target) and _in_django_transaction(target):
             return self._within(work, target)

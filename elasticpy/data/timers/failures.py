@@ -12,6 +12,8 @@ from elasticpy.data.timers.table import TimerTable
 from elasticpy.errors import ElasticpyError, Fail
 from elasticpy.text.wording import count
 
+CUT_SHORT = "was cut short by a crash, a lost connection, a cancel or the end of --grace"
+
 
 class Failures:
     """Owns the timers that one run has given up, on the handler's thread.

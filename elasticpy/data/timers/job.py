@@ -110,7 +110,8 @@ class TimersJob(TimerSource):
         began: float,
     ) -> None:
         with self._access.connection(target) as database:
-            TimerRun(ctx, database, handle, self._idle_ms, self._rehearsal).go(began)
+            spare = None if is_async_database(self._access.target) else self._access.spare
+            TimerRun(ctx, database, handle, self._idle_ms, self._rehearsal, spare).go(began)
 
     def _check_kinds(self) -> None:
         if is_async(self._function) != is_async_database(self._access.target):

@@ -2,10 +2,10 @@
 
 A *timer's lock* keeps a second deployment from trying it at the same time, and so from failing it.
 
-Two *marks* find the query of a run that is gone, which would go on and keep its rows locked. Its
-worker finds it by the mark of that one run. If the worker is gone too, the shard's next run finds
-it by the mark of the shard. A lock tells more than a connection's id, which a pooler may have
-given to someone else.
+Two *marks* find the query of a run that is gone or must stop, which would go on and keep its rows
+locked. Its worker finds it by the mark of that one run. If the worker is gone too, the shard's next
+run finds it by the mark of the shard. A lock tells more than a connection's id, which a pooler may
+have given to someone else.
 """
 
 from contextlib import suppress
@@ -13,7 +13,7 @@ from hashlib import blake2b
 
 from elasticpy.context import ShardContext, control_of
 from elasticpy.data.timers.records import TimerRow, new_version
-from elasticpy.data.timers.table import TimerTable
+from elasticpy.data.timers.table import HeldElsewhere, TimerTable
 
 
 class RunLocks:
@@ -42,12 +42,12 @@ class RunLocks:
                     table.lock(marks)
             self._marks = tuple(marks)
 
-    def take(self, row: TimerRow) -> bool:
-        """For the open transaction, at least. False if another run is trying that timer."""
-        if not self._marks:
-            return True
-        before, self._of_timer = self._of_timer, (row.identity,)
-        return self._table.lock(self._of_timer, instead_of=before)
+    def take(self, row: TimerRow) -> None:
+        """For the open transaction, at least."""
+        if self._marks:
+            before, self._of_timer = self._of_timer, (row.identity,)
+            if not self._table.lock(self._of_timer, instead_of=before):
+                raise HeldElsewhere
 
     def for_handler(self, row: TimerRow) -> tuple[int, ...]:
         """What the handler's transaction must take, where a lock lasts for only one."""
@@ -73,15 +73,19 @@ class RunLocks:
                     self._table.run(statement, mark=mark)
         except Exception as error:
             if self._is_held(mark):  # MySQL refuses to end a connection that has just gone.
-                self._ctx.log.warning(
-                    "timer.query_left",
-                    reason=str(error).partition("\n")[0],
-                    message="An earlier run's query keeps its locks. End it in the database, and "
-                    "have all of the job's workers log in there as one user.",
-                )
+                tell_of_query_left(self._ctx, error)
 
     def _is_held(self, mark: int) -> bool:
         if is_marked := self._table.dialect.is_marked:
             with suppress(Exception), self._table.database.transaction():
                 return bool(self._table.run(is_marked, mark=mark))
         return False
+
+
+def tell_of_query_left(ctx: ShardContext, error: Exception) -> None:
+    ctx.log.warning(
+        "timer.query_left",
+        reason=str(error).partition("\n")[0],
+        message="A run that was stopped still holds its locks. End its connection in the database. "
+        "Have all of the job's workers log in there as one user, with a connection to spare.",
+    )

@@ -41,6 +41,12 @@ _MARKED = (
     "FROM pg_locks WHERE locktype = 'advisory' AND granted "
     "AND (CAST(classid AS BIGINT) << 32 | CAST(objid AS BIGINT)) = :mark"
 )
+# PostgreSQL has it from 14 on, and refuses it on some systems.
+_CHECK = "'client_connection_check_interval'"
+_WATCH_THE_CLIENT = (
+    f"CASE WHEN current_setting({_CHECK}, true) = '0' AND strpos(version(), 'linux') > 0 "
+    f"THEN set_config({_CHECK}, '1s', true) END"
+)
 _GIVEN = ("format", "version", "due", "run_at", "cron", "zone", "payload")
 _AFRESH = "failures = 0, interruptions = 0, failed = NULL, error = NULL"
 _ON_CONFLICT = "ON CONFLICT (name, timer_key) DO UPDATE SET " + ", ".join(
@@ -61,8 +67,10 @@ class TimerDialect:
     locks_gaps: bool = False
     """Whether a write that finds no row keeps others from inserting the keys around it."""
     unless_locked: str = "FOR UPDATE SKIP LOCKED"
+    untouched: str = ""
+    """True, whatever the snapshot, of a row that none but its writer has locked or changed."""
     limit_idling: str = ""
-    """An expression that has the server end this transaction if we fall silent."""
+    """An expression that has the server end this transaction if we fall silent, or are gone."""
     begin_run: tuple[str, ...] = ()
     end_run: tuple[str, ...] = ()
     begin_timer: tuple[str, ...] = ()
@@ -90,7 +98,9 @@ _DIALECTS = {
         exists=f"SELECT 1 WHERE to_regclass('{TABLE}') IS NOT NULL",
         now="CAST(FLOOR(EXTRACT(EPOCH FROM statement_timestamp()) * 1000) AS BIGINT)",
         has_ctid=True,
-        limit_idling="set_config('idle_in_transaction_session_timeout', :idle_ms, true)",
+        untouched="(xmax = '0' OR xmax = xmin)",
+        limit_idling="CONCAT(set_config('idle_in_transaction_session_timeout', :idle_ms, true), "
+        f"{_WATCH_THE_CLIENT})",
         try_lock="pg_try_advisory_xact_lock({})",
         is_marked=f"SELECT 1 {_MARKED}",
         end_marked=(

@@ -13,7 +13,7 @@ from elasticpy.data.timers.sql import FORMAT, TABLE, dialect_of
 from elasticpy.errors import ElasticpyError
 
 T = TypeVar("T")
-TimerState = Literal["waiting", "due", "failed"]
+TimerState = Literal["waiting", "due", "retrying", "failed"]
 
 _ROW = ", ".join(TimerRow.__annotations__)
 _ONE = "name = :name AND timer_key = :key"
@@ -33,6 +33,10 @@ _PLACEHOLDER = (
     f"VALUES (:name, :key, {FORMAT}, 0, :version, 0, 'UTC')"
 )
 _FAILURES_SHOWN = 5
+
+
+class HeldElsewhere(Exception):
+    """Another run has the timer's named lock."""
 
 
 class TimerTable:
@@ -109,6 +113,7 @@ class TimerTable:
             None: ("failed IS NOT NULL AND run_at IS NULL ORDER BY failed", waiting),
             "waiting": (waiting,),
             "due": (f"run_at <= {self._now} ORDER BY run_at, bucket",),
+            "retrying": (f"failures + interruptions > 0 AND {waiting}",),
             "failed": ("failed IS NOT NULL ORDER BY failed",),
         }
         rows: list[TimerRow] = []
@@ -153,18 +158,27 @@ class TimerTable:
         )
         return {int(shard) for (shard,) in found}
 
-    def due(self, shard: int, total: int, skip: int, most: int, idle_ms: int) -> list[TimerRow]:
+    def due(self, shard: int, total: int, most: int, idle_ms: int) -> list[TimerRow]:
         """Without their payloads. No position is kept, so a late commit is seen."""
-        # PostgreSQL locks only the rows that it returns. MySQL would lock other shards' too.
-        limit = self.dialect.limit_idling
+        dialect = self.dialect
+        ours = (
+            f"FROM {TABLE} WHERE name = :name AND run_at <= {self._now} "
+            f"AND {dialect.shard} = :shard ORDER BY run_at, bucket"
+        )
+        if dialect.untouched:
+            # It passes over rows that are being changed. To lock the others too would void the
+            # end of a second deployment's try. OFFSET keeps the planner from pricing a lock for
+            # every shard's rows, at which it would spend 40 ms on compiling this.
+            ours = (
+                f"FROM (SELECT *, ctid AS address, {dialect.untouched} AS untouched {ours} "
+                "OFFSET 0) AS ripe WHERE untouched OR EXISTS "
+                f"(SELECT 1 FROM {TABLE} WHERE ctid = address {dialect.unless_locked})"
+            )
         found = self.run(
-            f"SELECT {limit or 0}, {_HEAD} FROM {TABLE} "
-            f"WHERE name = :name AND run_at <= {self._now} AND {self.dialect.shard} = :shard "
-            f"ORDER BY run_at, bucket LIMIT {most} OFFSET :skip "
-            + (limit and self.dialect.unless_locked),
+            f"SELECT {dialect.limit_idling or 0}, {_HEAD} {ours} LIMIT :most",
             shard=shard,
             total=total,
-            skip=skip,
+            most=most,
             idle_ms=str(idle_ms),
         )
         return [TimerRow(*each[1:]) for each in found]
@@ -172,14 +186,15 @@ class TimerTable:
     def read(
         self, row: TimerRow, idle_ms: int, *, lock: bool, named: Sequence[int] = ()
     ) -> tuple[TimerRow, int] | None:
-        """The whole row and the time, unless it has changed, or with `lock` is being changed.
+        """The whole row and the time, unless it has changed, or is seen to be changing.
 
         It tries the `named` locks on the way, which saves a statement, and must get the first.
         """
         limit = self.dialect.limit_idling
         tries, numbers = _for_each(self.dialect.try_lock, "lock", named)
+        columns = [self._now, "payload", *tries, self.dialect.untouched or "1"]
         found, _ = self._send(
-            f"SELECT {', '.join([self._now, 'payload', *tries])} FROM {TABLE} WHERE {_SAME} "
+            f"SELECT {', '.join(columns)} FROM {TABLE} WHERE {_SAME} "
             + (limit and f"AND {limit} IS NOT NULL ")
             + (self.dialect.unless_locked if lock else ""),
             key=row.timer_key,
@@ -187,9 +202,23 @@ class TimerTable:
             idle_ms=str(idle_ms),
             **numbers,
         )
-        if not found or (named and not found[0][2]):
+        if not found:
             return None
-        return row._replace(payload=found[0][1]), found[0][0]
+        now, payload, *got, untouched = found[0]
+        if named and not got[0]:
+            raise HeldElsewhere
+        # The statement's snapshot is from before it had the lock, so the row may be gone by now.
+        if not (lock or untouched or self._is_free(row, idle_ms)):
+            return None
+        return row._replace(payload=payload), now
+
+    def _is_free(self, row: TimerRow, idle_ms: int) -> bool:
+        """Locks it for a moment only, so that a cancel need not wait for the handler."""
+        self.run("SAVEPOINT elasticpy_look")
+        found = self.read(row, idle_ms, lock=True)
+        self.run("ROLLBACK TO SAVEPOINT elasticpy_look")
+        self.run("RELEASE SAVEPOINT elasticpy_look")
+        return found is not None
 
     def lock(self, named: Sequence[int], instead_of: Sequence[int] = ()) -> bool:
         """Tries named locks. False if another connection holds the last."""

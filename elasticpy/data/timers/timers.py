@@ -97,7 +97,7 @@ class Timers:
     def list(
         self, state: TimerState | None = None, *, limit: int = 100, tx: Any = None
     ) -> Sequence[StoredTimer]:
-        """Up to `limit` timers, the soonest first. `state` is waiting, due or failed."""
+        """Up to `limit` timers, the soonest first. `state` is waiting, due, retrying or failed."""
         return self._access.call(self._listing(state, limit), tx)
 
     def count(self, *, tx: Any = None) -> TimerCounts:
@@ -184,7 +184,9 @@ class Timers:
 
     def _listing(self, state: TimerState | None, limit: int) -> OnDatabase[Sequence[StoredTimer]]:
         if state not in (None, *get_args(TimerState)):
-            raise ConfigError(f"The state is {state!r}. Use 'waiting', 'due' or 'failed'.")
+            raise ConfigError(
+                f"The state is {state!r}. Use 'waiting', 'due', 'retrying' or 'failed'."
+            )
         if not isinstance(limit, int) or not 0 < limit < 2**31:
             raise ConfigError(f"The limit is {limit!r}. Give a whole number from 1 to 2 billion.")
         return lambda database: [row.timer() for row in self._table(database).select(state, limit)]

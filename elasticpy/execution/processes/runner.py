@@ -7,7 +7,8 @@ import runpy
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -91,6 +92,9 @@ class RunnerLink:
         import asyncio
 
         await asyncio.sleep(seconds)
+
+    def alarm(self, ring: Callable[[], None]) -> AbstractContextManager[object]:
+        return nullcontext()  # It is killed before it could ring.
 
     def save(self, checkpoint: str) -> None:
         self._ask("save", checkpoint)

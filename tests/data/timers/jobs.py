@@ -63,15 +63,15 @@ if url := os.environ.get("ASYNC_TIMERS_URL"):
         hanging(ctx, timer, tx)
 
 
-querying = Timers("querying", engine)
-
-
-@app.timers(querying, isolation="process", timeout="2s", retries=0)
+@app.timers(Timers("querying", engine), isolation="process", timeout="2s", retries=0)
 def queries(ctx, timer, tx):
     tx.execute(sa.text("UPDATE stock SET sold = sold + 1"))
     if timer.key == "slow":
-        querying.set(timer.key, after="1h", tx=tx)
+        Timers(ctx.job, engine).set(timer.key, after="1h", tx=tx)
         tx.execute(sa.text(ENDLESS[engine.dialect.name]))
+
+
+app.timers(Timers("queryingInThread", engine), timeout="2s", retries=0)(queries)
 
 
 @app.timers(Timers("stalling", engine), isolation="process", retries=0, retry_backoff="10ms")

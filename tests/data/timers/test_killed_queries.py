@@ -1,15 +1,19 @@
-"""A query goes on when its process is killed, unless a worker ends it."""
+"""A query goes on when its run is stopped or its process is killed, unless something ends it."""
 
 import os
 import signal
+import subprocess
+import sys
 import uuid
 from contextlib import suppress
+from itertools import product
 from multiprocessing import Pipe
 
 import pytest
 import sqlalchemy as sa
 from msgspec.structs import replace
 from sqlalchemy.ext.asyncio import create_async_engine
+from structlog.testing import capture_logs
 
 from elasticpy import Cancelled, ElasticpyError, ShardContext
 from elasticpy.core.attempt import Cause, Facts, Fence
@@ -19,14 +23,21 @@ from elasticpy.data.database.sqlalchemy import SqlAlchemyDatabase
 from elasticpy.data.timers.job import TimersJob
 from elasticpy.data.timers.records import TimerInHand
 from elasticpy.data.timers.table import TimerTable
-from elasticpy.execution.attempts import Attempt
 from elasticpy.execution.processes.runner import RunnerLink
 from elasticpy.testing import run_shard
 from tests.data.timers.endless import ENDLESS, UNDER_WAY
-from tests.data.timers.support import app_of, elsewhere, everywhere, on_servers
+from tests.data.timers.support import (
+    app_of,
+    attempt_of,
+    elsewhere,
+    everywhere,
+    on_postgres,
+    on_servers,
+)
+from tests.support.cluster import ROOT
 from tests.support.waiting import wait_until
 
-on_postgres = pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+_SELL = "UPDATE stock SET sold = sold + 1"
 
 
 @pytest.fixture
@@ -65,25 +76,89 @@ def stalled(cluster, engine, ask, timers):
     return worker
 
 
-@on_servers
-def test_the_locks_of_a_timer_that_timed_out_hold_up_no_other(cluster, engine, ask):
-    timers = Timers("querying", engine)
-    timers.set("slow", at="2020-01-01T00:00Z")
-    timers.set_many([1, 2, 3], after=0)
-    cluster.start("--job", "querying")
+@everywhere
+@pytest.mark.parametrize("job", ["querying", "queryingInThread"])
+def test_the_locks_of_a_timer_that_timed_out_hold_up_no_other(cluster, ask, timers):
+    cluster.start("--job", timers.name)
     wait_until(lambda: not timers.list("waiting"))
     assert [(each.key, each.error) for each in timers.list()] == [("slow", "timed out after 2s")]
     assert ask("SELECT sold FROM stock") == 3
 
 
+@everywhere
+@pytest.mark.parametrize("job", ["queryingInThread"])
+def test_the_run_command_leaves_no_query_that_timed_out(ask, timers):
+    argv = [sys.executable, "-m", "elasticpy", "run", "--app", "tests.data.timers.jobs:app"]
+    done = subprocess.run([*argv, timers.name], cwd=ROOT, capture_output=True, check=False)
+    assert (done.returncode, timers.get("slow").error) == (1, "timed out after 2s")
+    timers.cancel("slow")
+    run_shard(app_of(timers, lambda ctx, timer, tx: tx.execute(sa.text(_SELL))), timers.name)
+    assert ask("SELECT sold FROM stock") == 3
+
+
 @on_servers
-@pytest.mark.parametrize("how", ["cancel", "grace", "crash"])
-def test_a_worker_ends_its_dead_runners_query_though_no_run_follows(
+def test_a_thread_that_hangs_past_its_timeout_loses_its_locks(engine, ask):
+    def handler(ctx, timer, tx):
+        tx.execute(sa.text(_SELL))
+        attempt.cancel(Cause.TIMEOUT)
+        seen.append(ask("SELECT sold FROM stock FOR UPDATE"))
+
+    seen, timers = [], Timers("job", engine)
+    attempt, ctx = attempt_of("job", timeout=1000)
+    timers.set(1, after=0)
+    with pytest.raises(Cancelled):
+        TimersJob(timers, handler).execute(ctx)
+    assert (seen, timers.get(1).error) == ([0], "timed out after 1s")
+
+
+def test_a_django_handler_is_woken_from_its_query(django):
+    def handler(ctx, timer, tx):
+        django.orders.create(id=1)
+        attempt.cancel(Cause.TIMEOUT)
+        tx.cursor().execute(ENDLESS[tx.vendor])
+
+    timers = Timers("job", django.alias)
+    attempt, ctx = attempt_of("job", timeout=1000)
+    timers.set(1, after=0)
+    with pytest.raises(Cancelled):
+        TimersJob(timers, handler).execute(ctx)
+    assert (timers.get(1).error, django.orders.count()) == ("timed out after 1s", 0)
+
+
+@on_postgres
+def test_a_pool_with_none_to_spare_is_told_of(database_url):
+    def handler(ctx, timer, tx):
+        attempt.cancel(Cause.TIMEOUT)
+        wait_until(lambda: lines)
+
+    engine = sa.create_engine(database_url, pool_size=1, max_overflow=0, pool_timeout=0.01)
+    timers = Timers("job", engine)
+    attempt, ctx = attempt_of("job", timeout=1000)
+    timers.set(1, after=0)
+    with capture_logs() as lines, pytest.raises(Cancelled):
+        TimersJob(timers, handler).execute(ctx)
+    assert (lines[0]["event"], timers.get(1).error) == ("timer.query_left", "timed out after 1s")
+    engine.dispose()
+
+
+@on_postgres
+@pytest.mark.parametrize("job", ["stallingInThread"])
+def test_postgres_ends_a_killed_workers_query_with_no_help(ask, stalled):
+    stalled.kill()
+    assert ask("SELECT sold FROM stock FOR UPDATE") == 0
+
+
+@on_servers
+@pytest.mark.parametrize(
+    ("job", "how"),
+    [*product(["stalling", "stallingInThread"], ["cancel", "grace"]), ("stalling", "crash")],
+)
+def test_a_worker_ends_the_query_of_a_stopped_run_though_no_run_follows(
     cluster, engine, ask, timers, stalled, how
 ):
-    cluster.cli("pause", "stalling")
+    cluster.cli("pause", timers.name)
     if how == "cancel":
-        cluster.cli("cancel", "stalling")
+        cluster.cli("cancel", timers.name)
     elif how == "grace":
         stalled.stop()
     else:
@@ -108,7 +183,7 @@ def test_the_next_owner_ends_the_query_that_a_lost_worker_left(cluster, ask, tim
 @on_servers
 def test_the_query_of_a_task_that_timed_out_is_ended(hosted, async_url, engine, ask):
     async def handler(ctx, timer, tx):
-        await tx.execute(sa.text("UPDATE stock SET sold = sold + 1"))
+        await tx.execute(sa.text(_SELL))
         await theirs.aset(timer.key, after="1h", tx=tx)
         await tx.execute(sa.text(ENDLESS[engine.dialect.name]))
 
@@ -124,12 +199,10 @@ def test_the_query_of_a_task_that_timed_out_is_ended(hosted, async_url, engine, 
 @pytest.mark.parametrize("next_try_has_begun", [False, True])
 def test_a_timeout_that_is_recorded_late_voids_no_later_try(engine, next_try_has_begun):
     def follow_up():
-        config = replace(parse_config({"shardingTotalCount": "1"}), timeout=1000)
-        facts = Facts(job="job", shard=0, total=1, instance="", fire=0, zone="UTC", config=config)
-        attempt = Attempt(facts, lambda: True, print, print)
+        attempt, ctx = attempt_of("job", timeout=1000)
         attempt.cancel(Cause.TIMEOUT)
         attempt.cause()
-        TimersJob(timers, handler).follow_up(ShardContext(facts, attempt), left)
+        TimersJob(timers, handler).follow_up(ctx, left)
 
     def handler(ctx, timer, tx):
         elsewhere(follow_up)
@@ -172,14 +245,15 @@ def login(engine, database_url, timers, ask):
 
 
 @on_postgres
+@pytest.mark.parametrize("job", ["stallingInThread"])
 @pytest.mark.parametrize("heirs_login", ["same", "other"])
 def test_a_query_is_ended_under_an_assumed_role_and_told_of_under_another_login(
     cluster, ask, timers, login, heirs_login
 ):
-    worker = cluster.start("--job", "stalling", env=(env := login("first")))
+    worker = cluster.start("--job", timers.name, env=(env := login("first")), session_timeout=4)
     wait_until(lambda: ask(UNDER_WAY["postgresql"]))
-    worker.kill()
-    heir = cluster.start("--job", "stalling", env=env if heirs_login == "same" else login("next"))
+    worker.freeze()
+    heir = cluster.start("--job", timers.name, env=env if heirs_login == "same" else login("next"))
     if heirs_login == "same":
         wait_until(lambda: not timers.list())
         assert not heir.events("timer.query_left")

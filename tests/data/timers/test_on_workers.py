@@ -16,6 +16,7 @@ from elasticpy.cluster.running import due
 from elasticpy.data import Timers
 from elasticpy.data.timers.job import TimersJob
 from elasticpy.registry import tree
+from tests.data.timers.support import app_of
 from tests.support.cluster import ROOT
 from tests.support.console import Console
 from tests.support.ports import reserve_port
@@ -29,12 +30,6 @@ def _brisk(monkeypatch):
     monkeypatch.setattr(due, "_LOOK_EVERY", 0.05)
     monkeypatch.setattr(due, "_COUNT_EVERY", 0.2)
     monkeypatch.setattr(due, "_COUNT_COST", 1)
-
-
-def app_of(timers, handler, **options):
-    app = App(timezone="UTC")
-    app.timers(timers, **options)(handler)
-    return app
 
 
 def looks_of(engine):

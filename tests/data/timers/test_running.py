@@ -11,10 +11,10 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from elasticpy import ConfigError, ElasticpyError, Fail, Retry
 from elasticpy.data import Timers, bucket
-from elasticpy.data.timers import table
+from elasticpy.data.timers import run, table
 from elasticpy.data.timers.job import TimersJob
 from elasticpy.testing import run_shard, run_timers
-from tests.data.timers.support import app_of, elsewhere, everywhere, on_servers
+from tests.data.timers.support import app_of, elsewhere, everywhere, on_postgres, on_servers
 
 LATER = datetime(2130, 1, 31, 10, tzinfo=UTC)
 
@@ -122,7 +122,36 @@ def test_an_open_cancel_holds_up_no_run_and_its_rollback_loses_nothing(timers, e
     assert effects.all() == ["1", "2"]
 
 
-@pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+@on_servers
+@pytest.mark.parametrize("ends", ["rollback", "stays open"])
+def test_a_cancel_that_begins_after_the_listing_is_seen(timers, engine, ends):
+    def handler(ctx, timer, tx):
+        called.append(timer.key)
+        if timer.key == 1:
+            elsewhere(timers.cancel, 2, tx=payment)
+            if ends == "rollback":
+                payment.rollback()
+        else:
+            assert elsewhere(timers.cancel, 2)  # It would hang if the look had kept its lock.
+
+    called = []
+    for key in (1, 2):
+        timers.set(key, at=datetime.fromtimestamp(key, UTC))
+    with engine.connect() as payment:
+        run_timers(app_of(timers, handler), "job")
+    assert called == ([1, 2] if ends == "rollback" else [1])
+
+
+@everywhere
+def test_a_timer_that_is_cancelled_before_its_turn_hides_none_of_the_next_page(timers, monkeypatch):
+    monkeypatch.setattr(run, "_PAGE", 2)
+    for key in range(1, 5):
+        timers.set(key, at=datetime.fromtimestamp(key, UTC))
+    app = app_of(timers, lambda ctx, timer, tx: timers.cancel(2, tx=tx))
+    assert [each.key for each in run_timers(app, "job")] == [1, 3, 4]
+
+
+@on_postgres
 @pytest.mark.parametrize("lock", [1, 2, 3, 4])
 def test_a_cancel_at_repeatable_read_fails_no_run(timers, database_url, effects, lock):
     """It commits between the snapshot and the lock of the listing, read, note or failure."""
@@ -198,12 +227,14 @@ def test_a_retry_waits_for_its_back_off_or_for_what_the_handler_asks(timers):
         raise {1: ValueError("\0"), 2: Retry(after="2h"), 3: Fail("no")}[timer.key]
 
     timers.set_many([1, 2, 3], after=0)
-    run = run_shard(app_of(timers, handler, retry_backoff="1h"), "job", check=False)
+    done = run_shard(app_of(timers, handler, retry_backoff="1h"), "job", check=False)
     waits = [
         (timers.get(key).next_run - timers.get(key).due) / timedelta(hours=1) for key in (1, 2)
     ]
     assert waits == pytest.approx([1, 2], abs=0.15)
-    assert str(run.error) == "timer 3 failed: no"
+    assert str(done.error) == "timer 3 failed: no"
+    timers.set(4, after=0)
+    assert [each.key for each in timers.list("retrying")] == [1, 2]
 
 
 def test_a_recurring_timer_runs_its_latest_time_once_and_outlives_a_failure(timers):
@@ -211,19 +242,19 @@ def test_a_recurring_timer_runs_its_latest_time_once_and_outlives_a_failure(time
         if timer.due.day == 10 and not mended:
             raise ValueError("down")
 
-    def run(at):
+    def run_at(at):
         return [each.due.isoformat() for each in run_timers(app, "job", at=at, check=False)]
 
     app, mended = app_of(timers, handler), False
     timers.set(1, cron="30 2 * * *", timezone="America/New_York")
-    assert run("2099-03-07T12:00Z") == ["2099-03-07T02:30:00-05:00"]
-    assert run("2099-03-08T12:00Z") == ["2099-03-08T03:00:00-04:00"]
-    assert run("2099-03-10T12:00Z") == []
+    assert run_at("2099-03-07T12:00Z") == ["2099-03-07T02:30:00-05:00"]
+    assert run_at("2099-03-08T12:00Z") == ["2099-03-08T03:00:00-04:00"]
+    assert run_at("2099-03-10T12:00Z") == []
     timer = timers.get(1)
     assert (timer.failed, timer.error, timer.due.day) == (True, "ValueError: down", 11)
     mended = timers.retry(1)
-    assert run("2099-03-10T13:00Z") == ["2099-03-10T02:30:00-04:00"]
-    assert run("2099-03-11T12:00Z") == ["2099-03-11T02:30:00-04:00"]
+    assert run_at("2099-03-10T13:00Z") == ["2099-03-10T02:30:00-04:00"]
+    assert run_at("2099-03-11T12:00Z") == ["2099-03-11T02:30:00-04:00"]
     assert timers.count().failed == 0
 
 

@@ -7,9 +7,12 @@ import sqlalchemy as sa
 from structlog.testing import capture_logs
 
 from elasticpy.data import Timers
+from elasticpy.data.database.sqlalchemy import SqlAlchemyDatabase
 from elasticpy.data.timers import sql
-from elasticpy.testing import run_shard
-from tests.data.timers.support import app_of, elsewhere, on_servers
+from elasticpy.data.timers.job import TimersJob
+from elasticpy.data.timers.table import TimerTable
+from elasticpy.testing import run_shard, run_timers
+from tests.data.timers.support import app_of, attempt_of, elsewhere, on_postgres, on_servers
 
 
 def change_all(engine, assignments):
@@ -47,6 +50,52 @@ def test_a_run_that_finds_only_a_timer_which_another_holds_says_so(timers):
     timers.set(1, after=0)
     run_shard(app_of(timers, first), "job")
     assert said == [("timer.waiting", "1")]
+
+
+@on_servers
+def test_a_worker_leaves_a_backlog_to_the_deployment_that_it_meets_in_it(timers, effects):
+    def first(ctx, timer, tx):
+        effects.add(tx, f"first: {timer.key}")
+        if timer.key == 2:
+            elsewhere(timers.set, 1, at="2020-01-01T00:00Z")
+            elsewhere(second.execute, attempt_of("job")[1])
+
+    second = TimersJob(timers, lambda ctx, timer, tx: effects.add(tx, f"second: {timer.key}"))
+    timers.set(2, at="2021-01-01T00:00Z")
+    timers.set(3, after=0)
+    run_shard(app_of(timers, first), "job")
+    assert effects.all() == ["first: 2", "first: 3", "second: 1"]
+
+
+@on_postgres
+@pytest.mark.parametrize("written", ["once", "again"])
+def test_the_others_listing_voids_no_timers_end(timers, engine, written):
+    def handler(ctx, timer, tx):
+        assert TimerTable(SqlAlchemyDatabase(other, None), "job").due(0, 1, 10, 30_000)
+
+    for _ in range(1 + (written == "again")):
+        timers.set(1, after=0)
+    with engine.connect() as other:
+        assert len(run_timers(app_of(timers, handler), "job")) == 1
+
+
+@on_postgres
+def test_a_timer_that_the_other_ends_just_before_our_lock_is_not_called(timers, database_url):
+    """REPEATABLE READ holds open the moment between a statement's snapshot and its lock."""
+    engine = sa.create_engine(
+        database_url, isolation_level="REPEATABLE READ", poolclass=sa.NullPool
+    )
+
+    @sa.event.listens_for(engine, "before_cursor_execute")
+    def race(connection, cursor, sql, *_):
+        if "advisory" in sql:
+            cursor.execute("SELECT 1")
+            elsewhere(run_timers, app_of(timers, lambda *_: calls.append("other")), "job")
+
+    calls = []
+    timers.set(1, after=0)
+    run_shard(app_of(Timers("job", engine), lambda *_: calls.append("ours")), "job")
+    assert calls == ["other"]
 
 
 @on_servers

@@ -1,0 +1,213 @@
+"""One try of a timer: its handler and its end, in one transaction.
+
+The handler is called with no lock on the timer's row. The timer's end is then written only if the
+row is still as it was read, and otherwise the handler's writes are rolled back with it. So of a
+run, a cancel, a replacement and a second run by a stale worker, the first to commit wins, and
+neither the registry nor the fence has a part in that.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from elasticpy.context import ShardContext, control_of
+from elasticpy.core.attempt import Cause, Raised
+from elasticpy.core.time.durations import format_duration
+from elasticpy.data.database.refusals import collided
+from elasticpy.data.fence import sql as fence_sql
+from elasticpy.data.fence.statements import Statements
+from elasticpy.data.timers.cutoff import Cutoff, Spare
+from elasticpy.data.timers.failures import CUT_SHORT, Failures
+from elasticpy.data.timers.locks import RunLocks
+from elasticpy.data.timers.records import Rehearsal, StoredTimer, TimerInHand, TimerRow
+from elasticpy.data.timers.table import TimerTable
+from elasticpy.data.timers.timers import RunningTimer, running
+from elasticpy.errors import ElasticpyError, Fail
+from elasticpy.execution.endings import ending_of
+from elasticpy.execution.processes.runner import RunnerLink
+
+_TRIES = 3
+# Python's sqlite3 begins a transaction before these writes only. Any other would commit by itself.
+_SAFE_ON_SQLITE = re.compile(r"\s*(SELECT|INSERT|UPDATE|DELETE|REPLACE)\b", re.I)
+
+Handle = Callable[[StoredTimer, Any], object]
+
+
+class _Overtaken(BaseException):
+    """Someone else has changed the timer, or is changing it."""
+
+
+class Tries:
+    """Owns one run's open transaction and its tally, on the handler's thread."""
+
+    def __init__(
+        self,
+        ctx: ShardContext,
+        table: TimerTable,
+        handle: Handle,
+        idle_ms: int,
+        rehearsal: Rehearsal | None,
+        spare: Spare | None,
+    ) -> None:
+        self._ctx, self._table, self._handle = ctx, table, handle
+        self._idle_ms, self._rehearsal = idle_ms, rehearsal
+        self._control, self._database = control_of(ctx), table.database
+        self._now = rehearsal.now if rehearsal else None
+        self._statements = Statements(fence_sql.dialect_of(self._database.dialect))
+        link = self._control.link
+        self.announce = link.announce if isinstance(link, RunnerLink) else lambda timer: None
+        self.locks = RunLocks(ctx, table)
+        self.failures = Failures(ctx, table, rehearsal)
+        self.cutoff = Cutoff(ctx, table, self.locks.mark, spare)
+        self.succeeded = 0
+        self.latest = 0
+        self._row: TimerRow | None = None
+        """The timer whose handler has been called in the open transaction."""
+        self._tx: Any = None
+        self._driver: object = None
+
+    @property
+    def any_begun(self) -> bool:
+        return self._tx is not None
+
+    def read_if_free(self, row: TimerRow) -> tuple[TimerRow, int] | None:
+        def read() -> tuple[TimerRow, int] | None:
+            self.locks.take(row)
+            return self._table.read(row, self._idle_ms, lock=True)
+
+        return self._table.apart(read)
+
+    def attempt(self, listed: TimerRow, *, noted: bool = False) -> bool:
+        """False if the timer was left as it is."""
+        for tries in range(_TRIES):
+            self._row = None
+            try:
+                self._transact(listed, noted=noted, again=tries > 0)
+                return True
+            except _Overtaken:
+                return False
+            except BaseException as error:
+                if hasattr(self._tx, "in_transaction"):
+                    self._tx.rollback()  # SQLAlchemy needs it after a commit that failed.
+                # A frozen worker wakes to a closed connection, which is no fault of the timer.
+                cause = self._control.link.cause()
+                if cause is None and collided(error) and tries < _TRIES - 1:
+                    continue
+                if cause is Cause.TIMEOUT and self._row:
+                    self.locks.end()
+                    self.failures.time_out(self._row, error)
+                elif not cause and self._row and not isinstance(error, KeyboardInterrupt):
+                    return self._raised(self._row, error)
+                self._control.raise_if_cancelled()
+                raise
+        raise AssertionError
+
+    def _transact(self, listed: TimerRow, *, noted: bool, again: bool) -> None:
+        table, dialect, found = self._table, self._table.dialect, None
+        # Apart from the handler's transaction, which must lock no row that it did not ask for.
+        if not (dialect.limit_idling or (found := self.read_if_free(listed))):
+            raise _Overtaken
+        with self._database.block() as tx:
+            if again and dialect.one_writer:
+                table.write_nothing()
+            named = self.locks.for_handler(listed)
+            if not (found := found or table.read(listed, self._idle_ms, lock=False, named=named)):
+                raise _Overtaken
+            row, now = found
+            for statement in dialect.begin_timer:
+                table.run(statement)
+            with self.cutoff.armed(tx):
+                # From here on, an error is the timer's: so is a row that cannot be understood.
+                self._row, self._tx, self._driver = row, tx, getattr(tx, "connection", None)
+                self._row = row = row if noted else row.caught_up(self._ctx.job, now)
+                timer = row.timer()
+                self.announce(TimerInHand(row, row.interruptions + noted, self.locks.mark))
+                self._call(row, timer, tx)
+                for statement in dialect.end_timer:
+                    table.run(statement)
+            # A handler that saw ctx.cancelled may have returned with its work half done.
+            self._control.raise_if_cancelled()
+        self.succeeded += 1
+        self.latest = max(self.latest, now - row.due)
+        if self._rehearsal:
+            self._rehearsal.timers.append(timer)
+
+    def _call(self, row: TimerRow, timer: StoredTimer, tx: Any) -> None:
+        table, early = self._table, False
+
+        def has_ended() -> bool:
+            return early and table.has_receipt(row)
+
+        def end() -> None:
+            if not table.replace(row, row.following(self._ctx.job)):
+                raise _Overtaken
+
+        def end_early(callers: TimerTable) -> bool:
+            nonlocal early
+            if not has_ended():
+                end()
+                table.leave_receipt(row)
+                early = True
+            return callers.has_receipt(row)
+
+        before = running.set(RunningTimer(self._ctx.job, row.timer_key, end_early, self._now))
+        try:
+            with self._database.watching(self._check), _kept_open(tx, row.timer_key):
+                self._handle(timer, tx)
+        finally:
+            running.reset(before)
+        self._database.flush()
+        if has_ended():
+            table.drop_receipt(row)
+        else:
+            end()
+
+    def _check(self, sql: str) -> None:
+        self._statements.check(sql)
+        one_writer = self._table.dialect.one_writer
+        if one_writer and not _SAFE_ON_SQLITE.match(sql) and self._database.autocommits():
+            self._table.write_nothing()
+
+    def _raised(self, row: TimerRow, error: BaseException) -> bool:
+        if self._rehearsal and isinstance(error, AssertionError):
+            self._rehearsal.errors.append(error)
+            raise error
+        if self._disconnected(error):
+            self.locks.end()
+            self._table.apart(
+                lambda: self.failures.interrupt(row, self._table.now(), f"it {CUT_SHORT}")
+            )
+            raise ElasticpyError(
+                f"The connection ended while timer {row.timer_key} ran. If its handler sends "
+                f"nothing through tx for {format_duration(self._idle_ms)}, raise the job's idle."
+            ) from error
+        ending = ending_of(error)
+        raised = ending if isinstance(ending, Raised) else Raised(repr(error))
+        return self.failures.fail(row, raised, error)
+
+    def _disconnected(self, error: BaseException) -> bool:
+        if hasattr(error, "connection_invalidated"):
+            return bool(error.connection_invalidated)
+        # Django connects anew when it cannot roll back.
+        return hasattr(self._tx, "alias") and self._tx.connection is not self._driver
+
+
+@contextmanager
+def _kept_open(tx: Any, key: str) -> Iterator[None]:
+    """Refuses `close`, since the timer's failure and the run's other timers need the connection.
+
+    Neither SQLAlchemy nor Django has a hook that comes before it.
+    """
+
+    def refuse() -> None:
+        raise Fail(
+            f"The handler of timer {key} closed tx, as `with tx:` does. "
+            "Use tx as it is: it commits when the handler returns."
+        )
+
+    tx.close = refuse
+    try:
+        yield
+    finally:
+        del tx.close
