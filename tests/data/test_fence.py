@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Session
 
-from elasticpy import Cancelled, ConfigError, Fail
+from elasticpy import Cancelled, ConfigError, ElasticpyError, Fail
 from elasticpy.core.attempt import Cause
 from elasticpy.data import Superseded, fence_schema, fenced
 from elasticpy.errors import AlreadyComplete
@@ -129,13 +129,27 @@ def test_a_block_after_the_attempts_own_final_one_fails_rather_than_skip_its_wor
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_a_block_that_sqlite_rolled_back_midway_commits_nothing(engine):
-    with pytest.raises(sa.exc.OperationalError), fenced(attempt(1), engine, final=True) as tx:
+    with (
+        pytest.raises(ElasticpyError, match="rolled"),
+        fenced(attempt(1), engine, final=True) as tx,
+    ):
         refund(tx, 1)
         with pytest.raises(sa.exc.IntegrityError):
             tx.exec_driver_sql("INSERT OR ROLLBACK INTO orders VALUES (1), (1)")
         refund(tx, 2)
     write(attempt(2), engine, 3)
     assert refunded(engine) == [3]
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_django_writes_nothing_outside_the_fence_once_sqlite_has_rolled_back(django):
+    from django.db import IntegrityError
+
+    with pytest.raises(ElasticpyError, match="rolled"), fenced(attempt(1), django.alias) as tx:
+        with pytest.raises(IntegrityError):
+            tx.cursor().execute("UPDATE OR ROLLBACK elasticpy_fence_shards SET token = NULL")
+        django.orders.create(id=1)
+    assert not django.orders.count()
 
 
 def test_old_runs_are_pruned_and_their_rerun_is_refused_rather_than_repeated(engine):

@@ -58,6 +58,8 @@ class DjangoDatabase:
         """Django's ORM writes at once."""
 
     def autocommits(self) -> bool:
+        if self.dialect == "sqlite":
+            return not self._connection.connection.in_transaction
         return bool(self._connection.get_autocommit())
 
 

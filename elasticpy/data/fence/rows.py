@@ -103,7 +103,7 @@ class FenceRows:
 
     @contextmanager
     def block(self, progress: FencedProgress) -> Iterator[Any]:
-        sent = Statements(self._dialect)
+        sent = Statements(self._dialect, self._database.autocommits)
         try:
             with self._within(self._database.block, self._dialect.begin_block) as tx:
                 self._lock()

@@ -2,16 +2,17 @@
 
 A handler that was waiting in a query then wakes with an error. Nothing is lost by that, since the
 transaction of an attempt that must stop is always rolled back.
+
+SQLite has no such connection. To interrupt its query would also break the rollback that follows.
 """
 
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from typing import Any
 
 from elasticpy.context import ShardContext, control_of
 from elasticpy.data.database.port import Database
-from elasticpy.data.timers.locks import RunLocks, tell_of_query_left
+from elasticpy.data.timers.locks import end_query, tell_of_query_left
 from elasticpy.data.timers.table import TimerTable
 
 # A handler that looks at ctx.cancelled has stopped by then. One that does not is not yet run.stuck.
@@ -24,29 +25,28 @@ Spare = Callable[[], AbstractContextManager[Database]]
 class Cutoff:
     """Owns the thread that ends one run's connection, while a handler keeps it from stopping."""
 
-    def __init__(
-        self, ctx: ShardContext, table: TimerTable, mark: int, spare: Spare | None
-    ) -> None:
-        self._ctx, self._control, self._dialect = ctx, control_of(ctx), table.dialect
+    def __init__(self, ctx: ShardContext, mark: int, spare: Spare | None) -> None:
+        self._ctx, self._control = ctx, control_of(ctx)
         self._mark, self._spare = mark, spare
         self._rung = threading.Lock()
+        """Taken for good by the first ring, which may come on any thread."""
         self._cutting = threading.Lock()
-        self._driver: Any = None
+        self._armed = False
 
     def watching(self) -> AbstractContextManager[object]:
         return self._control.link.alarm(self._ring) if self._spare else nullcontext()
 
     @contextmanager
-    def armed(self, tx: Any) -> Iterator[None]:
+    def armed(self) -> Iterator[None]:
         """No cut comes after this, when the same connection records the timer's failure."""
-        self._driver = self._spare and tx.connection
+        self._armed = True
         try:
             if self._rung.locked():
                 self._control.raise_if_cancelled()
             yield
         finally:
             with self._cutting:
-                self._driver = None
+                self._armed = False
 
     def _ring(self) -> None:
         if self._rung.acquire(blocking=False):
@@ -56,15 +56,16 @@ class Cutoff:
                 later.start()
 
     def _cut(self) -> None:
-        if not (self._spare and self._driver):
+        if not (self._spare and self._armed):
             return
         try:
-            # The handler does not wait while we connect, since the pool may have no other to give.
-            with self._spare() as database, self._cutting:
-                if self._driver and self._dialect.one_writer:
-                    self._driver.interrupt()
-                elif self._driver:
-                    RunLocks(self._ctx, TimerTable(database, self._ctx.job)).end_query(self._mark)
+            with self._spare() as database:
+                end_query(self._ctx, TimerTable(database, self._ctx.job), self._mark, self._held)
         except Exception as error:
-            if self._driver:
+            if self._armed:
                 tell_of_query_left(self._ctx, error)
+
+    @contextmanager
+    def _held(self) -> Iterator[bool]:
+        with self._cutting:
+            yield self._armed

@@ -13,7 +13,7 @@ from elasticpy.data.database.connect import is_async_database
 from elasticpy.data.fence.block import parse_idle
 from elasticpy.data.fence.undone import refuse_undone
 from elasticpy.data.timers.failures import Failures
-from elasticpy.data.timers.locks import RunLocks
+from elasticpy.data.timers.locks import end_query
 from elasticpy.data.timers.records import Rehearsal, StoredTimer, TimerInHand
 from elasticpy.data.timers.run import TimerRun
 from elasticpy.data.timers.table import TimerTable
@@ -66,7 +66,7 @@ class TimersJob(TimerSource):
         def record(target: Any) -> None:
             with self._access.connection(target) as database:
                 table = TimerTable(database, ctx.job)
-                RunLocks(ctx, table).end_query(left.mark)
+                end_query(ctx, table, left.mark)
                 if control_of(ctx).link.seen() is Cause.TIMEOUT:
                     # If the database has kept us waiting, the next try may be under way.
                     Failures(ctx, table).time_out(left.row, None, left.noted)

@@ -8,7 +8,8 @@ run finds it by the mark of the shard. A lock tells more than a connection's id,
 have given to someone else.
 """
 
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from hashlib import blake2b
 
 from elasticpy.context import ShardContext, control_of
@@ -35,7 +36,7 @@ class RunLocks:
             marks.append(int.from_bytes(blake2b(shard, digest_size=7).digest()))
             # If we have been frozen, the mark may be our successor's.
             if facts.follows_trouble and not control.link.cause():
-                self.end_query(marks[-1])
+                end_query(self._ctx, table, marks[-1])
         with suppress(Exception):  # A Galera cluster may refuse named locks.
             if table.dialect.unlock:
                 with table.database.transaction():
@@ -61,31 +62,37 @@ class RunLocks:
                 with self._table.database.transaction():
                     self._table.lock((), instead_of=held)
                 # A task that is cancelled in a query only drops its connection.
-                self.end_query(self.mark)
+                end_query(self._ctx, self._table, self.mark)
 
-    def end_query(self, mark: int) -> None:
-        """Ends the connection that holds the mark, if any does, and waits until it has let go."""
-        if not self._is_held(mark):
-            return
+
+def end_query(
+    ctx: ShardContext,
+    table: TimerTable,
+    mark: int,
+    still_wanted: Callable[[], AbstractContextManager[bool]] = lambda: nullcontext(True),
+) -> None:
+    """Ends the connection that holds the mark, if any does, and waits until it has let go.
+
+    `still_wanted` surrounds only that, so it never waits for a pooler to find us a connection.
+    """
+    # Our own connection may be stale, and MySQL refuses to end one that has just gone.
+    for last in (False, True) if table.dialect.is_marked else ():
         try:
-            with self._table.database.transaction():
-                for statement in self._table.dialect.end_marked:
-                    self._table.run(statement, mark=mark)
+            with table.database.transaction():
+                if table.run(table.dialect.is_marked, mark=mark):
+                    with still_wanted() as wanted:
+                        for statement in table.dialect.end_marked if wanted else ():
+                            table.run(statement, mark=mark)
+            return
         except Exception as error:
-            if self._is_held(mark):  # MySQL refuses to end a connection that has just gone.
-                tell_of_query_left(self._ctx, error)
-
-    def _is_held(self, mark: int) -> bool:
-        if is_marked := self._table.dialect.is_marked:
-            with suppress(Exception), self._table.database.transaction():
-                return bool(self._table.run(is_marked, mark=mark))
-        return False
+            if last:
+                tell_of_query_left(ctx, error)
 
 
 def tell_of_query_left(ctx: ShardContext, error: Exception) -> None:
     ctx.log.warning(
         "timer.query_left",
         reason=str(error).partition("\n")[0],
-        message="A run that was stopped still holds its locks. End its connection in the database. "
-        "Have all of the job's workers log in there as one user, with a connection to spare.",
+        message="A run that was stopped may still hold its locks. End its connection in the "
+        "database. Have the job's workers log in there as one user, with a connection to spare.",
     )

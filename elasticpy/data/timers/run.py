@@ -12,7 +12,7 @@ from elasticpy.core.timers import intake
 from elasticpy.data.database.port import Database
 from elasticpy.data.fence.block import LONGEST_IDLE_MS
 from elasticpy.data.timers.cutoff import Spare
-from elasticpy.data.timers.failures import CUT_SHORT
+from elasticpy.data.timers.failures import CUT_SHORT, Failures
 from elasticpy.data.timers.records import Rehearsal, TimerRow
 from elasticpy.data.timers.sql import FORMAT
 from elasticpy.data.timers.table import HeldElsewhere, TimerTable
@@ -48,7 +48,10 @@ class TimerRun:
         self._config = config
         self._idle_ms = idle_ms or min(max(_USUAL_IDLE, config.timeout or 0), LONGEST_IDLE_MS)
         self._table = TimerTable(database, ctx.job, rehearsal.now if rehearsal else None)
-        self._tries = Tries(ctx, self._table, handle, self._idle_ms, rehearsal, spare)
+        self._failures = Failures(ctx, self._table, rehearsal)
+        self._tries = Tries(
+            ctx, self._table, self._failures, handle, self._idle_ms, rehearsal, spare
+        )
         # With no worker there is no next run, to which it could leave a timer that is due.
         self._only_run = isinstance(self._control.link, LocalAttempt)
         self._passed: set[int] = set()
@@ -60,21 +63,16 @@ class TimerRun:
 
         `began` is from before the connection was made, as the run's timeout is.
         """
-        tries, log = self._tries, self._ctx.log
         try:
             self._begin()
-            with tries.cutoff.watching():
+            with self._tries.opened():
                 self._work(began)
         finally:
-            tries.announce(None)
-            tries.locks.end()
             with suppress(Exception):
                 self._run_all(self._table.dialect.end_run)
-            if tries.succeeded:
-                log.info("timers.ran", count=tries.succeeded, lateness=tries.latest / 1000)
-        if self._left and not tries.any_begun:
-            log.info("timer.waiting", key=self._left.timer_key, message=_WAITING)
-        tries.failures.raise_if_any()
+        if self._left and not self._tries.any_begun:
+            self._ctx.log.info("timer.waiting", key=self._left.timer_key, message=_WAITING)
+        self._failures.raise_if_any()
         if self._too_new:
             self._too_new.checked()
 
@@ -87,8 +85,6 @@ class TimerRun:
                     "with its timer's end. Give Timers an engine without that isolation_level."
                 )
         self._run_all(self._table.dialect.begin_run)
-        if not self._rehearsal:  # A test's one transaction would keep the lock of every timer.
-            self._tries.locks.begin()
 
     def _run_all(self, statements: tuple[str, ...]) -> None:
         idle_seconds = math.ceil(self._idle_ms / 1000)
@@ -123,7 +119,7 @@ class TimerRun:
                 else:
                     self._left = self._left or row
                     self._passed.add(row.identity)
-                self._tries.announce(None)
+                self._tries.put_down()
                 if time.monotonic() >= deadline:
                     return
             if not (page if self._only_run else len(page) >= _PAGE):
@@ -175,14 +171,10 @@ class TimerRun:
             given_up = Raised(f"again and again, it {CUT_SHORT}", final=True)
             # Its last try now counts as a failure instead.
             row = row._replace(interruptions=row.interruptions - 1)
-            return self._tries.failures.fail(row, given_up, None)
+            return self._failures.fail(row, given_up, None)
         with self._admit(this := Try(row.identity, row.interruptions)) as admitted:
-            if not (admitted and self._table.apart(partial(self._note, row, now))):
+            if not (admitted and self._tries.note(row, now)):
                 return False
             if this.is_last:
                 self._ctx.log.warning("timer.last_try", key=row.timer_key, message=_LAST_TRY)
             return self._tries.attempt(row, noted=True)
-
-    def _note(self, row: TimerRow, now: int) -> bool:
-        self._tries.locks.take(row)
-        return self._tries.failures.interrupt(row, now, f"it is running, or {CUT_SHORT}")

@@ -170,7 +170,7 @@ class TimerTable:
             # end of a second deployment's try. OFFSET keeps the planner from pricing a lock for
             # every shard's rows, at which it would spend 40 ms on compiling this.
             ours = (
-                f"FROM (SELECT *, ctid AS address, {dialect.untouched} AS untouched {ours} "
+                f"FROM (SELECT {_HEAD}, ctid AS address, {dialect.untouched} AS untouched {ours} "
                 "OFFSET 0) AS ripe WHERE untouched OR EXISTS "
                 f"(SELECT 1 FROM {TABLE} WHERE ctid = address {dialect.unless_locked})"
             )

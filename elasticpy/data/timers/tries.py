@@ -39,12 +39,13 @@ class _Overtaken(BaseException):
 
 
 class Tries:
-    """Owns one run's open transaction and its tally, on the handler's thread."""
+    """Owns one run's open transaction, its locks and its tally, on the handler's thread."""
 
     def __init__(
         self,
         ctx: ShardContext,
         table: TimerTable,
+        failures: Failures,
         handle: Handle,
         idle_ms: int,
         rehearsal: Rehearsal | None,
@@ -54,14 +55,13 @@ class Tries:
         self._idle_ms, self._rehearsal = idle_ms, rehearsal
         self._control, self._database = control_of(ctx), table.database
         self._now = rehearsal.now if rehearsal else None
-        self._statements = Statements(fence_sql.dialect_of(self._database.dialect))
         link = self._control.link
-        self.announce = link.announce if isinstance(link, RunnerLink) else lambda timer: None
-        self.locks = RunLocks(ctx, table)
-        self.failures = Failures(ctx, table, rehearsal)
-        self.cutoff = Cutoff(ctx, table, self.locks.mark, spare)
-        self.succeeded = 0
-        self.latest = 0
+        self._announce = link.announce if isinstance(link, RunnerLink) else lambda timer: None
+        self._locks = RunLocks(ctx, table)
+        self._failures = failures
+        self._cutoff = Cutoff(ctx, self._locks.mark, spare if table.dialect.is_marked else None)
+        self._ran = 0
+        self._latest = 0
         self._row: TimerRow | None = None
         """The timer whose handler has been called in the open transaction."""
         self._tx: Any = None
@@ -71,9 +71,33 @@ class Tries:
     def any_begun(self) -> bool:
         return self._tx is not None
 
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        try:
+            if not self._rehearsal:  # A test's one transaction would keep the lock of every timer.
+                self._locks.begin()
+            with self._cutoff.watching():
+                yield
+        finally:
+            self.put_down()
+            self._locks.end()
+            if self._ran:
+                self._ctx.log.info("timers.ran", count=self._ran, lateness=self._latest / 1000)
+
+    def put_down(self) -> None:
+        """Tells a runner's worker that no timer is in hand."""
+        self._announce(None)
+
+    def note(self, row: TimerRow, now: int) -> bool:
+        def note() -> bool:
+            self._locks.take(row)
+            return self._failures.interrupt(row, now, f"it is running, or {CUT_SHORT}")
+
+        return self._table.apart(note)
+
     def read_if_free(self, row: TimerRow) -> tuple[TimerRow, int] | None:
         def read() -> tuple[TimerRow, int] | None:
-            self.locks.take(row)
+            self._locks.take(row)
             return self._table.read(row, self._idle_ms, lock=True)
 
         return self._table.apart(read)
@@ -95,8 +119,8 @@ class Tries:
                 if cause is None and collided(error) and tries < _TRIES - 1:
                     continue
                 if cause is Cause.TIMEOUT and self._row:
-                    self.locks.end()
-                    self.failures.time_out(self._row, error)
+                    self._locks.end()
+                    self._failures.time_out(self._row, error)
                 elif not cause and self._row and not isinstance(error, KeyboardInterrupt):
                     return self._raised(self._row, error)
                 self._control.raise_if_cancelled()
@@ -111,30 +135,40 @@ class Tries:
         with self._database.block() as tx:
             if again and dialect.one_writer:
                 table.write_nothing()
-            named = self.locks.for_handler(listed)
+            named = self._locks.for_handler(listed)
             if not (found := found or table.read(listed, self._idle_ms, lock=False, named=named)):
                 raise _Overtaken
             row, now = found
             for statement in dialect.begin_timer:
                 table.run(statement)
-            with self.cutoff.armed(tx):
+            with self._cutoff.armed():
                 # From here on, an error is the timer's: so is a row that cannot be understood.
                 self._row, self._tx, self._driver = row, tx, getattr(tx, "connection", None)
                 self._row = row = row if noted else row.caught_up(self._ctx.job, now)
                 timer = row.timer()
-                self.announce(TimerInHand(row, row.interruptions + noted, self.locks.mark))
+                self._announce(TimerInHand(row, row.interruptions + noted, self._locks.mark))
                 self._call(row, timer, tx)
                 for statement in dialect.end_timer:
                     table.run(statement)
             # A handler that saw ctx.cancelled may have returned with its work half done.
             self._control.raise_if_cancelled()
-        self.succeeded += 1
-        self.latest = max(self.latest, now - row.due)
+        self._ran += 1
+        self._latest = max(self._latest, now - row.due)
         if self._rehearsal:
             self._rehearsal.timers.append(timer)
 
     def _call(self, row: TimerRow, timer: StoredTimer, tx: Any) -> None:
-        table, early = self._table, False
+        table, database, early = self._table, self._database, False
+        sent = Statements(fence_sql.dialect_of(database.dialect), database.autocommits)
+
+        def check(sql: str) -> None:
+            sent.check(sql)
+            if (
+                table.dialect.one_writer
+                and not _SAFE_ON_SQLITE.match(sql)
+                and database.autocommits()
+            ):
+                table.write_nothing()
 
         def has_ended() -> bool:
             return early and table.has_receipt(row)
@@ -153,30 +187,25 @@ class Tries:
 
         before = running.set(RunningTimer(self._ctx.job, row.timer_key, end_early, self._now))
         try:
-            with self._database.watching(self._check), _kept_open(tx, row.timer_key):
+            with database.watching(check), _kept_open(tx, row.timer_key):
                 self._handle(timer, tx)
         finally:
             running.reset(before)
-        self._database.flush()
+        database.flush()
+        sent.check_still_open()
         if has_ended():
             table.drop_receipt(row)
         else:
             end()
-
-    def _check(self, sql: str) -> None:
-        self._statements.check(sql)
-        one_writer = self._table.dialect.one_writer
-        if one_writer and not _SAFE_ON_SQLITE.match(sql) and self._database.autocommits():
-            self._table.write_nothing()
 
     def _raised(self, row: TimerRow, error: BaseException) -> bool:
         if self._rehearsal and isinstance(error, AssertionError):
             self._rehearsal.errors.append(error)
             raise error
         if self._disconnected(error):
-            self.locks.end()
+            self._locks.end()
             self._table.apart(
-                lambda: self.failures.interrupt(row, self._table.now(), f"it {CUT_SHORT}")
+                lambda: self._failures.interrupt(row, self._table.now(), f"it {CUT_SHORT}")
             )
             raise ElasticpyError(
                 f"The connection ended while timer {row.timer_key} ran. If its handler sends "
@@ -184,7 +213,7 @@ class Tries:
             ) from error
         ending = ending_of(error)
         raised = ending if isinstance(ending, Raised) else Raised(repr(error))
-        return self.failures.fail(row, raised, error)
+        return self._failures.fail(row, raised, error)
 
     def _disconnected(self, error: BaseException) -> bool:
         if hasattr(error, "connection_invalidated"):

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import uuid
 from contextlib import suppress
 from itertools import product
@@ -43,6 +44,8 @@ _SELL = "UPDATE stock SET sold = sold + 1"
 @pytest.fixture
 def ask(cluster, database_url, engine, monkeypatch):
     monkeypatch.setenv("TIMERS_URL", database_url)
+    # As on a PostgreSQL that does not notice by itself that a client has gone.
+    monkeypatch.setenv("PGOPTIONS", "-c client_connection_check_interval=1h")
     cluster.use("tests.data.timers.jobs")
     with engine.begin() as tx:
         tx.execute(sa.text("CREATE TABLE stock (sold INTEGER)"))
@@ -76,7 +79,7 @@ def stalled(cluster, engine, ask, timers):
     return worker
 
 
-@everywhere
+@on_servers
 @pytest.mark.parametrize("job", ["querying", "queryingInThread"])
 def test_the_locks_of_a_timer_that_timed_out_hold_up_no_other(cluster, ask, timers):
     cluster.start("--job", timers.name)
@@ -85,7 +88,7 @@ def test_the_locks_of_a_timer_that_timed_out_hold_up_no_other(cluster, ask, time
     assert ask("SELECT sold FROM stock") == 3
 
 
-@everywhere
+@on_servers
 @pytest.mark.parametrize("job", ["queryingInThread"])
 def test_the_run_command_leaves_no_query_that_timed_out(ask, timers):
     argv = [sys.executable, "-m", "elasticpy", "run", "--app", "tests.data.timers.jobs:app"]
@@ -111,6 +114,7 @@ def test_a_thread_that_hangs_past_its_timeout_loses_its_locks(engine, ask):
     assert (seen, timers.get(1).error) == ([0], "timed out after 1s")
 
 
+@on_servers
 def test_a_django_handler_is_woken_from_its_query(django):
     def handler(ctx, timer, tx):
         django.orders.create(id=1)
@@ -123,6 +127,46 @@ def test_a_django_handler_is_woken_from_its_query(django):
     with pytest.raises(Cancelled):
         TimersJob(timers, handler).execute(ctx)
     assert (timers.get(1).error, django.orders.count()) == ("timed out after 1s", 0)
+
+
+@on_postgres
+def test_a_spare_connection_that_has_gone_stale_is_replaced(engine, database_url, ask):
+    def handler(ctx, timer, tx):
+        with own.connect() as spare:
+            pid = spare.scalar(sa.text("SELECT pg_backend_pid()"))
+        assert ask(f"SELECT pg_terminate_backend({pid}, 30000)")
+        attempt.cancel(Cause.TIMEOUT)
+        tx.execute(sa.text(ENDLESS["postgresql"]))
+
+    timers = Timers("job", own := sa.create_engine(database_url))
+    attempt, ctx = attempt_of("job", timeout=1000)
+    timers.set(1, after=0)
+    with pytest.raises(Cancelled):
+        TimersJob(timers, handler).execute(ctx)
+    assert timers.get(1).error == "timed out after 1s"
+    own.dispose()
+
+
+@on_postgres
+def test_a_handler_that_returns_does_not_wait_for_a_pooler_to_serve_the_spare(database_url):
+    def handler(ctx, timer, tx):
+        attempt.cancel(Cause.TIMEOUT)
+        assert queued.wait(60)
+
+    def queue(*call):
+        if "pg_locks" in call[2]:
+            queued.set()
+            served.wait()
+
+    engine = sa.create_engine(database_url, poolclass=sa.NullPool)
+    sa.event.listen(engine, "before_cursor_execute", queue)
+    timers, queued, served = Timers("job", engine), threading.Event(), threading.Event()
+    attempt, ctx = attempt_of("job", timeout=1000)
+    timers.set(1, after=0)
+    with pytest.raises(Cancelled):
+        TimersJob(timers, handler).execute(ctx)
+    served.set()
+    assert timers.get(1).error == "timed out after 1s"
 
 
 @on_postgres
@@ -143,8 +187,11 @@ def test_a_pool_with_none_to_spare_is_told_of(database_url):
 
 @on_postgres
 @pytest.mark.parametrize("job", ["stallingInThread"])
-def test_postgres_ends_a_killed_workers_query_with_no_help(ask, stalled):
-    stalled.kill()
+@pytest.mark.skipif(sys.platform != "linux", reason="PostgreSQL is asked to on Linux only")
+def test_postgres_ends_a_killed_workers_query_with_no_help(cluster, ask, timers):
+    worker = cluster.start("--job", timers.name, env={"PGOPTIONS": ""})
+    wait_until(lambda: ask(UNDER_WAY["postgresql"]))
+    worker.kill()
     assert ask("SELECT sold FROM stock FOR UPDATE") == 0
 
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 import sqlalchemy as sa
+from django.db import IntegrityError
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from elasticpy import ConfigError, ElasticpyError, Fail, Retry
@@ -323,6 +324,38 @@ def test_a_first_write_for_which_sqlites_driver_begins_nothing_rolls_back(timers
     timers.set(1, after=0)
     run_timers(app_of(timers, handler), "job")
     assert effects.all() == ["1"]
+
+
+@on_sqlite
+@pytest.mark.parametrize("writes_on", [True, False])
+def test_a_transaction_that_sqlite_rolled_back_midway_does_not_end_its_timer(
+    timers, effects, writes_on
+):
+    def handler(ctx, timer, tx):
+        effects.add(tx, "debit")
+        with suppress(sa.exc.IntegrityError):
+            tx.execute(sa.text("UPDATE OR ROLLBACK elasticpy_timers SET zone = NULL"))
+        if writes_on:
+            effects.add(tx, "credit")
+
+    timers.set(1, after=0)
+    with pytest.raises(ElasticpyError, match="SQLite rolled the whole transaction back"):
+        run_timers(app_of(timers, handler), "job")
+    assert (effects.all(), timers.get(1).failed) == ([], True)
+
+
+@on_sqlite
+def test_django_writes_nothing_once_sqlite_has_rolled_back(django):
+    def handler(ctx, timer, tx):
+        django.orders.create(id=1)
+        with suppress(IntegrityError):
+            tx.cursor().execute("UPDATE OR ROLLBACK elasticpy_timers SET zone = NULL")
+        django.orders.create(id=2)
+
+    timers = Timers("job", django.alias)
+    timers.set(1, after=0)
+    run_timers(app_of(timers, handler), "job", check=False)
+    assert (django.orders.count(), timers.get(1).failed) == (0, True)
 
 
 @pytest.mark.parametrize(
