@@ -37,6 +37,9 @@ class Link(Protocol):
     def alarm(self, ring: Callable[[], None]) -> AbstractContextManager[object]:
         """Calls `ring`, on any thread and perhaps twice, when the attempt must stop."""
 
+    def renew_timeout(self) -> None:
+        """Has the timeout of a run of timers count from now, unless it has passed."""
+
     def save(self, checkpoint: str) -> None:
         """Returns once the checkpoint is stored, or once `cause` says why it cannot be."""
 

@@ -52,6 +52,7 @@ class Attempt:
         """Is called when the handler waits for the event loop, which is not its own time."""
         self.loaded: Done = _nothing
         """Is called when that wait is over, or a runner process has imported the handler."""
+        self.renewed: Done = _nothing
         self.progress: Amounts | None = None
         self.reporting: Callable[[Attempt, Amounts], None] = _nothing
         """Is called with the first `progress`. The loop reads later ones when it wants them."""
@@ -96,6 +97,9 @@ class Attempt:
             yield
         finally:
             self._alarms.remove(ring)
+
+    def renew_timeout(self) -> None:
+        self.renewed()
 
     def store(self, checkpoint: str, done: Done) -> None:
         self._on_checkpoint(self, checkpoint, done)

@@ -29,15 +29,18 @@ class _TimedAttempt(LocalAttempt):
             self._quiet_until = now + WRITE_EVERY
             self.context.log.info("run.progress", done=amounts[0], of=amounts[1])
 
+    def renew_timeout(self) -> None:
+        if (timeout := self.job.config.timeout) and not self._due():
+            self.deadline = time.monotonic() + timeout / 1000
+            signal.setitimer(signal.ITIMER_REAL, timeout / 1000 + _SECONDS_TO_STOP)
+
     def run(self) -> Ending:
         started = time.monotonic()
         self._quiet_until = started + BEFORE_FIRST
         try:
             if self.stop:
                 return Stopped(self.stop)  # During the pause before a retry.
-            if timeout := self.job.config.timeout:
-                self.deadline = started + timeout / 1000
-                signal.setitimer(signal.ITIMER_REAL, timeout / 1000 + _SECONDS_TO_STOP)
+            self.renew_timeout()
             ending = super().run()
             if isinstance(self.error, KeyboardInterrupt):
                 raise self.error

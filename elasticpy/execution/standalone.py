@@ -115,6 +115,9 @@ class LocalAttempt(Listener):
         finally:
             over.set()
 
+    def renew_timeout(self) -> None:
+        return None
+
     def save(self, checkpoint: str) -> None:
         self._facts = replace(self._facts, checkpoint=checkpoint)
 

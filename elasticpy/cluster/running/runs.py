@@ -146,6 +146,8 @@ class Runs:
             self._limit(held, attempt, timeout)
             attempt.queued = partial(self._loop.post, self._limit, held, attempt, None)
             attempt.loaded = partial(self._loop.post, self._limit, held, attempt, timeout)
+        if view.job.timers and timeout:
+            attempt.renewed = partial(self._loop.post, self._limit, held, attempt, timeout)
         self._running += 1
         self._next_sweep = self._next_sweep or self._scope.after(_WATCH_AFTER, self._watch_running)
         self._executor.start(self._view.job, attempt)

@@ -65,7 +65,7 @@ class TimerRun:
         """
         try:
             self._begin()
-            with self._tries.opened():
+            with self._tries.opened(began + self._window()):
                 self._work(began)
         finally:
             with suppress(Exception):
@@ -84,6 +84,8 @@ class TimerRun:
                     "The engine is in autocommit mode, so a handler's writes could not commit "
                     "with its timer's end. Give Timers an engine without that isolation_level."
                 )
+            if tracks_reads := self._table.dialect.tracks_reads:
+                self._table.narrowly = bool(self._table.run(tracks_reads))
         self._run_all(self._table.dialect.begin_run)
 
     def _run_all(self, statements: tuple[str, ...]) -> None:

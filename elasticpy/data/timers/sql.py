@@ -71,6 +71,8 @@ class TimerDialect:
     """True, whatever the snapshot, of a row that none but its writer has locked or changed."""
     limit_idling: str = ""
     """An expression that has the server end this transaction if we fall silent, or are gone."""
+    tracks_reads: str = ""
+    """A query for whether a transaction is given up when others write near what it has read."""
     begin_run: tuple[str, ...] = ()
     end_run: tuple[str, ...] = ()
     begin_timer: tuple[str, ...] = ()
@@ -101,6 +103,7 @@ _DIALECTS = {
         untouched="(xmax = '0' OR xmax = xmin)",
         limit_idling="CONCAT(set_config('idle_in_transaction_session_timeout', :idle_ms, true), "
         f"{_WATCH_THE_CLIENT})",
+        tracks_reads="SELECT 1 WHERE current_setting('transaction_isolation') = 'serializable'",
         try_lock="pg_try_advisory_xact_lock({})",
         is_marked=f"SELECT 1 {_MARKED}",
         end_marked=(

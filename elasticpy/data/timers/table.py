@@ -40,10 +40,16 @@ class HeldElsewhere(Exception):
 
 
 class TimerTable:
-    """The timers of one name, over one connection. `now`, if given, replaces the database's."""
+    """The timers of one name, over one connection. `now`, if given, replaces the database's.
 
-    def __init__(self, database: Database, name: str, now: int | None = None) -> None:
-        self.database = database
+    `narrowly` is for PostgreSQL's SERIALIZABLE. To find one row of a small table it would read them
+    all, and then give the transaction up if any had changed since it began.
+    """
+
+    def __init__(
+        self, database: Database, name: str, now: int | None = None, *, narrowly: bool = False
+    ) -> None:
+        self.database, self.narrowly = database, narrowly
         self.dialect = dialect_of(database.dialect)
         self._now = self.dialect.now if now is None else ":now"
         self._always = {"name": name, "now": now}
@@ -103,7 +109,7 @@ class TimerTable:
         )
 
     def get(self, key: str) -> TimerRow | None:
-        found = self.run(f"SELECT {_ROW} FROM {TABLE} WHERE {_ONE}", key=key)
+        found, _ = self._send(f"SELECT {_ROW} FROM {TABLE} WHERE {_ONE}", key=key)
         return TimerRow(*found[0]).checked() if found else None
 
     def select(self, state: TimerState | None, limit: int) -> list[TimerRow]:
@@ -220,6 +226,14 @@ class TimerTable:
         self.run("RELEASE SAVEPOINT elasticpy_look")
         return found is not None
 
+    def enter(self, idle_ms: int, named: Sequence[int]) -> None:
+        """What `read` does on its way, for a transaction that must not read the table yet."""
+        tries, numbers = _for_each(self.dialect.try_lock, "lock", named)
+        columns = ", ".join([self.dialect.limit_idling, *tries])
+        _, *got = self.run(f"SELECT {columns}", idle_ms=str(idle_ms), **numbers)[0]
+        if named and not got[0]:
+            raise HeldElsewhere
+
     def lock(self, named: Sequence[int], instead_of: Sequence[int] = ()) -> bool:
         """Tries named locks. False if another connection holds the last."""
         unlock = self.dialect.unlock
@@ -277,13 +291,19 @@ class TimerTable:
         self.run(f"UPDATE {TABLE} SET version = version WHERE 1 = 0")
 
     def _holds(self, key: str) -> bool:
-        return bool(self.run(f"SELECT 1 FROM {TABLE} WHERE {_ONE}", key=key))
+        return bool(self._send(f"SELECT 1 FROM {TABLE} WHERE {_ONE}", key=key)[0])
 
     def _change(self, sql: str, **values: Any) -> int:
         return self._send(sql, **values)[1]
 
     def _send(self, sql: str, **values: Any) -> tuple[Sequence[Sequence[Any]], int]:
-        return self.database.send(sql, self._always | values)
+        if not (self.narrowly and self.dialect.tracks_reads):
+            return self.database.send(sql, self._always | values)
+        self.run("SET LOCAL enable_seqscan = off")
+        # The comment keeps it from a plan that the connection has made for the same text.
+        answer = self.database.send(f"{sql} /* by index */", self._always | values)
+        self.run("SET LOCAL enable_seqscan TO DEFAULT")
+        return answer
 
 
 def _receipt(row: TimerRow) -> str:

@@ -26,6 +26,7 @@ class RunningTimer(NamedTuple):
     """Writes its end now. False if the given table is not in the handler's transaction."""
     now: int | None
     """The time that a test has chosen."""
+    narrowly: bool
 
 
 running: ContextVar[RunningTimer | None] = ContextVar("running", default=None)
@@ -197,8 +198,9 @@ class Timers:
         return TimerCounts(found.waiting, found.due, found.failed, oldest)
 
     def _table(self, database: Database) -> TimerTable:
-        run = running.get()
-        return TimerTable(database, self.name, run.now if run else None)
+        if run := running.get():
+            return TimerTable(database, self.name, run.now, narrowly=run.narrowly)
+        return TimerTable(database, self.name)
 
     def _ending_own(self, keys: Collection[str], tx: Any) -> Callable[[TimerTable], None]:
         """A handler's change to its own timer would look like a rival's, and undo its run."""

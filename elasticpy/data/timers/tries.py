@@ -6,7 +6,9 @@ run, a cancel, a replacement and a second run by a stale worker, the first to co
 neither the registry nor the fence has a part in that.
 """
 
+import math
 import re
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -62,6 +64,7 @@ class Tries:
         self._cutoff = Cutoff(ctx, self._locks.mark, spare if table.dialect.is_marked else None)
         self._ran = 0
         self._latest = 0
+        self._late = math.inf
         self._row: TimerRow | None = None
         """The timer whose handler has been called in the open transaction."""
         self._tx: Any = None
@@ -72,7 +75,9 @@ class Tries:
         return self._tx is not None
 
     @contextmanager
-    def opened(self) -> Iterator[None]:
+    def opened(self, late: float) -> Iterator[None]:
+        """A timer that begins `late` has waited for the database, and gets the timeout anew."""
+        self._late = late
         try:
             if not self._rehearsal:  # A test's one transaction would keep the lock of every timer.
                 self._locks.begin()
@@ -129,18 +134,25 @@ class Tries:
 
     def _transact(self, listed: TimerRow, *, noted: bool, again: bool) -> None:
         table, dialect, found = self._table, self._table.dialect, None
-        # Apart from the handler's transaction, which must lock no row that it did not ask for.
-        if not (dialect.limit_idling or (found := self.read_if_free(listed))):
+        # Apart from the handler's transaction, where a read would lock rows or be tracked.
+        if (table.narrowly or not dialect.limit_idling) and not (
+            found := self.read_if_free(listed)
+        ):
             raise _Overtaken
         with self._database.block() as tx:
             if again and dialect.one_writer:
                 table.write_nothing()
             named = self._locks.for_handler(listed)
+            if table.narrowly:
+                table.enter(self._idle_ms, named)
             if not (found := found or table.read(listed, self._idle_ms, lock=False, named=named)):
                 raise _Overtaken
             row, now = found
             for statement in dialect.begin_timer:
                 table.run(statement)
+            if time.monotonic() > self._late:
+                self._control.link.renew_timeout()
+                self._control.raise_if_cancelled()
             with self._cutoff.armed():
                 # From here on, an error is the timer's: so is a row that cannot be understood.
                 self._row, self._tx, self._driver = row, tx, getattr(tx, "connection", None)
@@ -185,7 +197,9 @@ class Tries:
                 early = True
             return callers.has_receipt(row)
 
-        before = running.set(RunningTimer(self._ctx.job, row.timer_key, end_early, self._now))
+        before = running.set(
+            RunningTimer(self._ctx.job, row.timer_key, end_early, self._now, table.narrowly)
+        )
         try:
             with database.watching(check), _kept_open(tx, row.timer_key):
                 self._handle(timer, tx)

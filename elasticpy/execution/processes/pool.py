@@ -141,6 +141,9 @@ class Runners:
             if kind == "progress":
                 attempt.report(payload)
                 continue
+            if kind == "renew":
+                attempt.renew_timeout()
+                continue
             if kind == "timer":
                 attempt.timer = payload
                 if payload is None:

@@ -96,6 +96,9 @@ class RunnerLink:
     def alarm(self, ring: Callable[[], None]) -> AbstractContextManager[object]:
         return nullcontext()  # It is killed before it could ring.
 
+    def renew_timeout(self) -> None:
+        self._tell("renew", None)
+
     def save(self, checkpoint: str) -> None:
         self._ask("save", checkpoint)
 

@@ -101,3 +101,16 @@ def crashing(ctx, timer, tx):
 
 
 app.timers(Timers("bystanding", engine), isolation="process", retry_backoff="1ms")(crashing)
+
+
+far = sa.create_engine(engine.url, poolclass=sa.NullPool)
+sa.event.listen(far, "connect", lambda *_: time.sleep(3))
+
+
+def unhurried(ctx, timer, tx):
+    time.sleep(3.1)
+    take_effect(timer, tx)
+
+
+app.timers(Timers("far", far), timeout="6s", retries=0, isolation="process")(unhurried)
+app.timers(Timers("farInThread", far), timeout="6s", retries=0)(unhurried)

@@ -385,3 +385,21 @@ def test_a_timer_is_not_begun_with_a_timeout_that_connecting_has_used_up(hosted,
         app_of(timers, lambda ctx, timer, tx: hosted.note(ctx, run=ctx.run_id), timeout=10)
     )
     assert len({each["run"] for each in hosted.wait_notes(2)}) == 2
+
+
+@pytest.mark.parametrize(
+    ("how", "job"), [("worker", "far"), ("worker", "farInThread"), ("run", "far")]
+)
+def test_the_wait_for_a_connection_is_not_taken_from_a_timers_timeout(
+    cluster, database_url, engine, effects, how, job
+):
+    (timers := Timers(job, engine)).set(1, after=0)
+    env = os.environ | {"TIMERS_URL": database_url, "PYTHONPATH": str(ROOT)}
+    if how == "run":
+        argv = [sys.executable, "-m", "elasticpy", how, "--app", "tests.data.timers.jobs:app", job]
+        subprocess.run(argv, env=env, capture_output=True, check=False)
+    else:
+        cluster.use("tests.data.timers.jobs")
+        cluster.start("--job", job, env=env)
+    wait_until(lambda: not timers.list("waiting"))
+    assert effects.all() == ["1:None"]

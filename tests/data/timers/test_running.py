@@ -180,6 +180,27 @@ def test_a_cancel_at_repeatable_read_fails_no_run(timers, database_url, effects,
     assert (effects.all(), timers.list()) == (["good"], [])
 
 
+@on_postgres
+@pytest.mark.parametrize("kind", ["once", "recurring", "set again"])
+def test_other_timers_never_make_a_serializable_handler_start_over(database_url, effects, kind):
+    def handler(ctx, timer, tx):
+        calls.append(tx.scalar(sa.text("SHOW enable_seqscan")))
+        effects.add(tx, timer.key)
+        elsewhere(timers.set, len(calls), after="1h")
+        elsewhere(timers.count)
+        if kind == "set again":
+            timers.set(timer.key, after="1h", tx=tx)
+            calls.append(tx.scalar(sa.text("SHOW enable_seqscan")))
+
+    engine = sa.create_engine(database_url, isolation_level="SERIALIZABLE", poolclass=sa.NullPool)
+    timers, calls = Timers("job", engine), []
+    timers.set("slow", **({"cron": "* * * * *"} if kind == "recurring" else {"after": 0}))
+    with engine.begin() as tx:
+        tx.execute(sa.text("ANALYZE elasticpy_timers"))  # It now knows that the table is small.
+    run_timers(app_of(timers, handler, retries=0), "job", after="2m")
+    assert (calls, effects.all()) == (["on"] * (1 + (kind == "set again")), ["slow"])
+
+
 @on_servers
 def test_a_timer_that_commits_late_still_runs(timers, engine):
     app = app_of(timers, lambda ctx, timer, tx: None)

@@ -39,6 +39,18 @@ def test_a_timer_that_one_runs_is_left_alone_by_the_other(timers, engine, effect
     assert (effects.all(), timers.list()) == (["first: slow", "second: next"], [])
 
 
+@on_postgres
+def test_a_serializable_timer_that_one_runs_is_left_alone_by_the_other(database_url, effects):
+    def first(ctx, timer, tx):
+        elsewhere(run_shard, app_of(timers, lambda ctx, timer, tx: effects.add(tx, 2)), "job")
+        effects.add(tx, 1)
+
+    engine = sa.create_engine(database_url, isolation_level="SERIALIZABLE", poolclass=sa.NullPool)
+    (timers := Timers("job", engine)).set(1, after=0)
+    run_shard(app_of(timers, first), "job")
+    assert effects.all() == ["1"]
+
+
 @on_servers
 def test_a_run_that_finds_only_a_timer_which_another_holds_says_so(timers):
     def first(ctx, timer, tx):
