@@ -38,7 +38,7 @@ class Link(Protocol):
         """Calls `ring`, on any thread and perhaps twice, when the attempt must stop."""
 
     def renew_timeout(self) -> None:
-        """Has the timeout of a run of timers count from now, unless it has passed."""
+        """Has the attempt's timeout count from now, unless it has passed."""
 
     def save(self, checkpoint: str) -> None:
         """Returns once the checkpoint is stored, or once `cause` says why it cannot be."""

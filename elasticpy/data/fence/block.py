@@ -11,6 +11,7 @@ from elasticpy.core.time.durations import Duration, parse_duration
 from elasticpy.data.database.connect import aconnected, connected
 from elasticpy.data.database.port import Database
 from elasticpy.data.database.refusals import lost_a_race
+from elasticpy.data.database.unbroken import Unbroken
 from elasticpy.data.fence.rows import FencedProgress, FenceRows
 from elasticpy.errors import AlreadyComplete, ConfigError, ElasticpyError, Fail
 
@@ -117,7 +118,7 @@ class fenced:
     ) -> tuple[Any, FenceRows | None, FencedProgress]:
         ctx, control, fence = self._ctx, self._control, self._control.facts.fence
         if fence is None:
-            return stack.enter_context(database.block()), None, FencedProgress()
+            return stack.enter_context(_unfenced(database)), None, FencedProgress()
         rows = FenceRows(database, control.facts, fence, self._idle_ms)
         progress = _committed.pop(ctx, {}).get(database.identity)
         patience = max(60, self._idle_ms * 3 / 1000)
@@ -140,6 +141,14 @@ class fenced:
             rows.evict_frozen()
             # SQLite may refuse at once. Too short for an event loop to mind.
             time.sleep(0.005)
+
+
+@contextmanager
+def _unfenced(database: Database) -> Iterator[Any]:
+    unbroken = Unbroken(database)
+    with database.block() as tx, database.watching(unbroken.check):
+        yield tx
+        unbroken.check()
 
 
 def parse_idle(idle: Duration) -> int:

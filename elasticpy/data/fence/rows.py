@@ -15,6 +15,7 @@ from typing import Any
 from elasticpy.core.attempt import Facts, Fence
 from elasticpy.data.database.port import Database
 from elasticpy.data.database.refusals import lost_a_race, lost_its_savepoint, too_late_to_isolate
+from elasticpy.data.database.unbroken import Unbroken
 from elasticpy.data.fence.sql import FORMAT, TABLES, dialect_of
 from elasticpy.data.fence.statements import Statements
 from elasticpy.errors import ConfigError, Fail, Outranked
@@ -103,7 +104,12 @@ class FenceRows:
 
     @contextmanager
     def block(self, progress: FencedProgress) -> Iterator[Any]:
-        sent = Statements(self._dialect, self._database.autocommits)
+        sent, unbroken = Statements(self._dialect), Unbroken(self._database)
+
+        def check(sql: str) -> None:
+            unbroken.check(sql)
+            sent.check(sql)
+
         try:
             with self._within(self._database.block, self._dialect.begin_block) as tx:
                 self._lock()
@@ -117,7 +123,7 @@ class FenceRows:
                 for statement in self._dialect.after_lock:
                     self._run(statement)
                 try:
-                    with self._database.watching(sent.check):
+                    with self._database.watching(check):
                         yield tx
                     self._release()
                 except Exception as error:

@@ -1,10 +1,10 @@
 """What a user's statements may do to the transaction of a fenced block."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from elasticpy.data.fence.sql import Dialect
-from elasticpy.errors import ElasticpyError, Fail
+from elasticpy.errors import Fail
 
 _PLAIN = re.compile(
     r"(SELECT|INSERT|UPDATE|DELETE|REPLACE|WITH|SAVEPOINT|RELEASE|ROLLBACK)\b", re.I
@@ -16,28 +16,14 @@ _COMMENT_EDGE = re.compile(r"/\*|\*/")
 class Statements:
     """Owns what one block's statements have shown. `check` sees each before it is sent."""
 
-    def __init__(self, dialect: Dialect, autocommits: Callable[[], bool]) -> None:
-        self._dialect, self._autocommits = dialect, autocommits
-        self._was_open = False
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
         self.may_have_committed = False
         """One was of a kind that can commit out of our sight, as a stored procedure can."""
         self.may_have_moved = False
         """One may have changed where the connection looks for tables."""
 
-    def check_still_open(self) -> None:
-        """After some errors SQLite rolls all back, and what follows would commit without it."""
-        if self._dialect.row_lock:
-            return
-        if not self._autocommits():
-            self._was_open = True
-        elif self._was_open:
-            raise ElasticpyError(
-                "SQLite rolled the whole transaction back after an error that the handler caught, "
-                "so nothing more is sent. Let that error through."
-            )
-
     def check(self, sql: str) -> None:
-        self.check_still_open()
         if self._dialect.nests_comments and "/*" in sql:
             sql = " ".join(_between_comments(sql, self._dialect.quoted))
         if not _SEVERAL.search(sql):

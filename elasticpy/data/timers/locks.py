@@ -75,8 +75,10 @@ def end_query(
 
     `still_wanted` surrounds only that, so it never waits for a pooler to find us a connection.
     """
+    if not table.dialect.is_marked:
+        return
     # Our own connection may be stale, and MySQL refuses to end one that has just gone.
-    for last in (False, True) if table.dialect.is_marked else ():
+    for last in (False, True):
         try:
             with table.database.transaction():
                 if table.run(table.dialect.is_marked, mark=mark):

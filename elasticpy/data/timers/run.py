@@ -85,7 +85,7 @@ class TimerRun:
                     "with its timer's end. Give Timers an engine without that isolation_level."
                 )
             if tracks_reads := self._table.dialect.tracks_reads:
-                self._table.narrowly = bool(self._table.run(tracks_reads))
+                self._table.serializable = bool(self._table.run(tracks_reads))
         self._run_all(self._table.dialect.begin_run)
 
     def _run_all(self, statements: tuple[str, ...]) -> None:

@@ -42,14 +42,15 @@ class HeldElsewhere(Exception):
 class TimerTable:
     """The timers of one name, over one connection. `now`, if given, replaces the database's.
 
-    `narrowly` is for PostgreSQL's SERIALIZABLE. To find one row of a small table it would read them
-    all, and then give the transaction up if any had changed since it began.
+    PostgreSQL gives a `serializable` transaction up when others write to a table or an index page
+    that it has read. So no table is then scanned, and a listed row is found by its address.
     """
 
     def __init__(
-        self, database: Database, name: str, now: int | None = None, *, narrowly: bool = False
+        self, database: Database, name: str, now: int | None = None, *, serializable: bool = False
     ) -> None:
-        self.database, self.narrowly = database, narrowly
+        self.database, self.serializable = database, serializable
+        self._addresses: dict[int, str] = {}
         self.dialect = dialect_of(database.dialect)
         self._now = self.dialect.now if now is None else ":now"
         self._always = {"name": name, "now": now}
@@ -166,7 +167,7 @@ class TimerTable:
 
     def due(self, shard: int, total: int, most: int, idle_ms: int) -> list[TimerRow]:
         """Without their payloads. No position is kept, so a late commit is seen."""
-        dialect = self.dialect
+        dialect, address = self.dialect, "CAST(address AS TEXT)" if self.serializable else "NULL"
         ours = (
             f"FROM {TABLE} WHERE name = :name AND run_at <= {self._now} "
             f"AND {dialect.shard} = :shard ORDER BY run_at, bucket"
@@ -181,13 +182,16 @@ class TimerTable:
                 f"(SELECT 1 FROM {TABLE} WHERE ctid = address {dialect.unless_locked})"
             )
         found = self.run(
-            f"SELECT {dialect.limit_idling or 0}, {_HEAD} {ours} LIMIT :most",
+            f"SELECT {dialect.limit_idling or 0}, {address}, {_HEAD} {ours} LIMIT :most",
             shard=shard,
             total=total,
             most=most,
             idle_ms=str(idle_ms),
         )
-        return [TimerRow(*each[1:]) for each in found]
+        rows = [TimerRow(*each[2:]) for each in found]
+        if self.serializable:
+            self._addresses = {row.identity: it[1] for row, it in zip(rows, found, strict=True)}
+        return rows
 
     def read(
         self, row: TimerRow, idle_ms: int, *, lock: bool, named: Sequence[int] = ()
@@ -199,13 +203,13 @@ class TimerTable:
         limit = self.dialect.limit_idling
         tries, numbers = _for_each(self.dialect.try_lock, "lock", named)
         columns = [self._now, "payload", *tries, self.dialect.untouched or "1"]
+        where, same = self._same(row)
         found, _ = self._send(
-            f"SELECT {', '.join(columns)} FROM {TABLE} WHERE {_SAME} "
+            f"SELECT {', '.join(columns)} FROM {TABLE} WHERE {where} "
             + (limit and f"AND {limit} IS NOT NULL ")
             + (self.dialect.unless_locked if lock else ""),
-            key=row.timer_key,
-            version=row.version,
             idle_ms=str(idle_ms),
+            **same,
             **numbers,
         )
         if not found:
@@ -225,14 +229,6 @@ class TimerTable:
         self.run("ROLLBACK TO SAVEPOINT elasticpy_look")
         self.run("RELEASE SAVEPOINT elasticpy_look")
         return found is not None
-
-    def enter(self, idle_ms: int, named: Sequence[int]) -> None:
-        """What `read` does on its way, for a transaction that must not read the table yet."""
-        tries, numbers = _for_each(self.dialect.try_lock, "lock", named)
-        columns = ", ".join([self.dialect.limit_idling, *tries])
-        _, *got = self.run(f"SELECT {columns}", idle_ms=str(idle_ms), **numbers)[0]
-        if named and not got[0]:
-            raise HeldElsewhere
 
     def lock(self, named: Sequence[int], instead_of: Sequence[int] = ()) -> bool:
         """Tries named locks. False if another connection holds the last."""
@@ -257,8 +253,9 @@ class TimerTable:
         It does not wait for someone who is changing the row: they may be waiting for a row that
         the handler has written, as a payment that cancels its order's deadline does.
         """
-        same = {"key": old.timer_key, "version": old.version, "noted": noted}
-        where = _SAME if noted is None else f"{_SAME} AND interruptions <= :noted"
+        where, same = self._same(old)
+        if noted is not None:
+            where, same = f"{where} AND interruptions <= :noted", same | {"noted": noted}
         free = f"FROM {TABLE} WHERE {where} {self.dialect.unless_locked}"
         if self.dialect.has_ctid:
             where = f"ctid = (SELECT ctid {free})"
@@ -274,6 +271,9 @@ class TimerTable:
             **same,
             **{column: getattr(new, column) for column in _REWRITTEN},
         )
+        if changed and self.serializable and not overtake:
+            moved, _ = self._send(f"SELECT CAST(ctid AS TEXT) FROM {TABLE} WHERE {_SAME}", **same)
+            self._addresses[old.identity] = moved[0][0]
         return bool(changed)
 
     def leave_receipt(self, row: TimerRow) -> None:
@@ -290,6 +290,11 @@ class TimerTable:
         """Takes SQLite's lock, and shows whether the connection has a transaction at all."""
         self.run(f"UPDATE {TABLE} SET version = version WHERE 1 = 0")
 
+    def _same(self, row: TimerRow) -> tuple[str, dict[str, Any]]:
+        address = self._addresses.get(row.identity)
+        where = f"{_SAME} AND ctid = CAST(CAST(:address AS TEXT) AS TID)" if address else _SAME
+        return where, {"key": row.timer_key, "version": row.version, "address": address}
+
     def _holds(self, key: str) -> bool:
         return bool(self._send(f"SELECT 1 FROM {TABLE} WHERE {_ONE}", key=key)[0])
 
@@ -297,12 +302,13 @@ class TimerTable:
         return self._send(sql, **values)[1]
 
     def _send(self, sql: str, **values: Any) -> tuple[Sequence[Sequence[Any]], int]:
-        if not (self.narrowly and self.dialect.tracks_reads):
+        if not (self.serializable and self.dialect.tracks_reads):
             return self.database.send(sql, self._always | values)
-        self.run("SET LOCAL enable_seqscan = off")
+        allow_scans = "set_config('enable_seqscan', :allowed, true)"
+        before = self.run(f"SELECT current_setting('enable_seqscan'), {allow_scans}", allowed="off")
         # The comment keeps it from a plan that the connection has made for the same text.
         answer = self.database.send(f"{sql} /* by index */", self._always | values)
-        self.run("SET LOCAL enable_seqscan TO DEFAULT")
+        self.run(f"SELECT {allow_scans}", allowed=before[0][0])
         return answer
 
 

@@ -26,7 +26,7 @@ class RunningTimer(NamedTuple):
     """Writes its end now. False if the given table is not in the handler's transaction."""
     now: int | None
     """The time that a test has chosen."""
-    narrowly: bool
+    serializable: bool
 
 
 running: ContextVar[RunningTimer | None] = ContextVar("running", default=None)
@@ -199,7 +199,7 @@ class Timers:
 
     def _table(self, database: Database) -> TimerTable:
         if run := running.get():
-            return TimerTable(database, self.name, run.now, narrowly=run.narrowly)
+            return TimerTable(database, self.name, run.now, serializable=run.serializable)
         return TimerTable(database, self.name)
 
     def _ending_own(self, keys: Collection[str], tx: Any) -> Callable[[TimerTable], None]:

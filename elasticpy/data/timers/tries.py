@@ -17,6 +17,7 @@ from elasticpy.context import ShardContext, control_of
 from elasticpy.core.attempt import Cause, Raised
 from elasticpy.core.time.durations import format_duration
 from elasticpy.data.database.refusals import collided
+from elasticpy.data.database.unbroken import Unbroken
 from elasticpy.data.fence import sql as fence_sql
 from elasticpy.data.fence.statements import Statements
 from elasticpy.data.timers.cutoff import Cutoff, Spare
@@ -134,23 +135,19 @@ class Tries:
 
     def _transact(self, listed: TimerRow, *, noted: bool, again: bool) -> None:
         table, dialect, found = self._table, self._table.dialect, None
-        # Apart from the handler's transaction, where a read would lock rows or be tracked.
-        if (table.narrowly or not dialect.limit_idling) and not (
-            found := self.read_if_free(listed)
-        ):
+        # Apart from the handler's transaction, which must lock no row that it did not ask for.
+        if not (dialect.limit_idling or (found := self.read_if_free(listed))):
             raise _Overtaken
         with self._database.block() as tx:
             if again and dialect.one_writer:
                 table.write_nothing()
             named = self._locks.for_handler(listed)
-            if table.narrowly:
-                table.enter(self._idle_ms, named)
             if not (found := found or table.read(listed, self._idle_ms, lock=False, named=named)):
                 raise _Overtaken
             row, now = found
             for statement in dialect.begin_timer:
                 table.run(statement)
-            if time.monotonic() > self._late:
+            if not again and time.monotonic() > self._late:
                 self._control.link.renew_timeout()
                 self._control.raise_if_cancelled()
             with self._cutoff.armed():
@@ -171,15 +168,15 @@ class Tries:
 
     def _call(self, row: TimerRow, timer: StoredTimer, tx: Any) -> None:
         table, database, early = self._table, self._database, False
-        sent = Statements(fence_sql.dialect_of(database.dialect), database.autocommits)
+        sent, unbroken = Statements(fence_sql.dialect_of(database.dialect)), Unbroken(database)
 
         def check(sql: str) -> None:
+            unbroken.check(sql)
             sent.check(sql)
-            if (
-                table.dialect.one_writer
-                and not _SAFE_ON_SQLITE.match(sql)
-                and database.autocommits()
-            ):
+            not_begun = (
+                table.dialect.one_writer and database.autocommits() and not unbroken.was_open
+            )
+            if not_begun and not _SAFE_ON_SQLITE.match(sql):
                 table.write_nothing()
 
         def has_ended() -> bool:
@@ -198,7 +195,7 @@ class Tries:
             return callers.has_receipt(row)
 
         before = running.set(
-            RunningTimer(self._ctx.job, row.timer_key, end_early, self._now, table.narrowly)
+            RunningTimer(self._ctx.job, row.timer_key, end_early, self._now, table.serializable)
         )
         try:
             with database.watching(check), _kept_open(tx, row.timer_key):
@@ -206,7 +203,7 @@ class Tries:
         finally:
             running.reset(before)
         database.flush()
-        sent.check_still_open()
+        unbroken.check()
         if has_ended():
             table.drop_receipt(row)
         else:

@@ -3,6 +3,7 @@
 ENDLESS = {
     "postgresql": "SELECT pg_sleep(600)",
     "mysql": "SELECT BENCHMARK(10000000000, SHA2(1, 256))",
+    "sqlite": "WITH RECURSIVE c AS (SELECT 1 UNION ALL SELECT 1 FROM c) SELECT COUNT(*) FROM c",
 }
 UNDER_WAY = {
     "postgresql": "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() "

@@ -79,8 +79,14 @@ def stalled(cluster, engine, ask, timers):
     return worker
 
 
-@on_servers
-@pytest.mark.parametrize("job", ["querying", "queryingInThread"])
+@pytest.mark.parametrize(
+    ("database_url", "job"),
+    [
+        *product(["postgres", "mariadb", "mysql"], ["querying", "queryingInThread"]),
+        ("sqlite", "querying"),
+    ],
+    indirect=["database_url"],
+)
 def test_the_locks_of_a_timer_that_timed_out_hold_up_no_other(cluster, ask, timers):
     cluster.start("--job", timers.name)
     wait_until(lambda: not timers.list("waiting"))
@@ -151,20 +157,22 @@ def test_a_spare_connection_that_has_gone_stale_is_replaced(engine, database_url
 def test_a_handler_that_returns_does_not_wait_for_a_pooler_to_serve_the_spare(database_url):
     def handler(ctx, timer, tx):
         attempt.cancel(Cause.TIMEOUT)
-        assert queued.wait(60)
+        queued.wait(60)
 
     def queue(*call):
         if "pg_locks" in call[2]:
             queued.set()
-            served.wait()
+            waited_out.append(not served.wait(60))
 
     engine = sa.create_engine(database_url, poolclass=sa.NullPool)
     sa.event.listen(engine, "before_cursor_execute", queue)
     timers, queued, served = Timers("job", engine), threading.Event(), threading.Event()
+    waited_out = []
     attempt, ctx = attempt_of("job", timeout=1000)
     timers.set(1, after=0)
     with pytest.raises(Cancelled):
         TimersJob(timers, handler).execute(ctx)
+    assert (queued.is_set(), waited_out) == (True, [])
     served.set()
     assert timers.get(1).error == "timed out after 1s"
 

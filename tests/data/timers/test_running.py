@@ -181,21 +181,26 @@ def test_a_cancel_at_repeatable_read_fails_no_run(timers, database_url, effects,
 
 
 @on_postgres
-@pytest.mark.parametrize("kind", ["once", "recurring", "set again"])
+@pytest.mark.parametrize("kind", ["once", "recurring", "noted", "set again"])
 def test_other_timers_never_make_a_serializable_handler_start_over(database_url, effects, kind):
     def handler(ctx, timer, tx):
         calls.append(tx.scalar(sa.text("SHOW enable_seqscan")))
         effects.add(tx, timer.key)
         elsewhere(timers.set, len(calls), after="1h")
         elsewhere(timers.count)
+        elsewhere(run_timers, other, "other", after="2m")
         if kind == "set again":
             timers.set(timer.key, after="1h", tx=tx)
             calls.append(tx.scalar(sa.text("SHOW enable_seqscan")))
 
     engine = sa.create_engine(database_url, isolation_level="SERIALIZABLE", poolclass=sa.NullPool)
     timers, calls = Timers("job", engine), []
+    other = app_of(others := Timers("other", engine), lambda ctx, timer, tx: None)
+    others.set(1, cron="* * * * *")
     timers.set("slow", **({"cron": "* * * * *"} if kind == "recurring" else {"after": 0}))
     with engine.begin() as tx:
+        if kind == "noted":
+            tx.execute(sa.text("UPDATE elasticpy_timers SET interruptions = 1"))
         tx.execute(sa.text("ANALYZE elasticpy_timers"))  # It now knows that the table is small.
     run_timers(app_of(timers, handler, retries=0), "job", after="2m")
     assert (calls, effects.all()) == (["on"] * (1 + (kind == "set again")), ["slow"])
@@ -360,9 +365,35 @@ def test_a_transaction_that_sqlite_rolled_back_midway_does_not_end_its_timer(
             effects.add(tx, "credit")
 
     timers.set(1, after=0)
-    with pytest.raises(ElasticpyError, match="SQLite rolled the whole transaction back"):
+    with pytest.raises(Fail, match="SQLite ended the transaction"):
         run_timers(app_of(timers, handler), "job")
     assert (effects.all(), timers.get(1).failed) == ([], True)
+
+
+@on_sqlite
+def test_a_handler_that_commits_out_of_sight_is_not_called_again(timers, effects):
+    def handler(ctx, timer, tx):
+        effects.add(tx, 1)
+        effects.add(tx, 2)
+        tx.connection.executescript("SELECT 1")
+
+    timers.set(1, after=0)
+    with pytest.raises(Fail, match="executescript"):
+        run_timers(app_of(timers, handler), "job")
+    assert (effects.all(), timers.get(1).failed) == (["1", "2"], True)
+
+
+@on_sqlite
+def test_a_rollback_by_sqlite_that_passes_through_a_savepoint_is_retried(timers, effects):
+    def handler(ctx, timer, tx):
+        with tx.begin_nested():
+            effects.add(tx, timer.attempt)
+            if timer.attempt == 1:
+                tx.execute(sa.text("UPDATE OR ROLLBACK elasticpy_timers SET zone = NULL"))
+
+    timers.set(1, after=0)
+    run_timers(app_of(timers, handler), "job")
+    assert effects.all() == ["2"]
 
 
 @on_sqlite

@@ -92,11 +92,12 @@ def test_the_others_listing_voids_no_timers_end(timers, engine, written):
 
 
 @on_postgres
-def test_a_timer_that_the_other_ends_just_before_our_lock_is_not_called(timers, database_url):
-    """REPEATABLE READ holds open the moment between a statement's snapshot and its lock."""
-    engine = sa.create_engine(
-        database_url, isolation_level="REPEATABLE READ", poolclass=sa.NullPool
-    )
+@pytest.mark.parametrize("level", ["REPEATABLE READ", "SERIALIZABLE"])
+def test_a_timer_that_the_other_ends_just_before_our_lock_is_not_called(
+    timers, database_url, level
+):
+    """These levels hold open the moment between a statement's snapshot and its lock."""
+    engine = sa.create_engine(database_url, isolation_level=level, poolclass=sa.NullPool)
 
     @sa.event.listens_for(engine, "before_cursor_execute")
     def race(connection, cursor, sql, *_):
