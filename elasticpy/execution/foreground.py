@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from elasticpy.context import ShardContext
 from elasticpy.core.attempt import Cause, Declined, Ending, Facts, Raised, Returned, Stopped
 from elasticpy.core.progress import BEFORE_FIRST, WRITE_EVERY, Amounts
+from elasticpy.core.timers import TimerSource
 from elasticpy.errors import Cancelled
 from elasticpy.execution.executor import Runnable
 from elasticpy.execution.lifespans import Lifespans
@@ -82,12 +83,15 @@ def _run(job: Runnable, facts: Facts, state: object) -> bool:
     signal.signal(signal.SIGINT, on_stop)
     signal.signal(signal.SIGTERM, on_stop)
     signal.signal(signal.SIGALRM, on_alarm)
+    succeeded = []
     for attempt, ending, retry_in in attempts(current, begin):
+        succeeded.append(isinstance(ending, Returned | Declined))
         told_to_stop = attempt.stop is not None
         _log(attempt.context, ending, current.duration, None if told_to_stop else retry_in)
         if told_to_stop:
             break
-    return isinstance(ending, Returned | Declined)
+    # A later attempt runs the other timers, which does not make up for one that timed out.
+    return all(succeeded) if isinstance(job.target, TimerSource) else succeeded[-1]
 
 
 def _log(ctx: ShardContext, ending: Ending, duration: float, retry_in: float | None) -> None:

@@ -94,7 +94,10 @@ class SqlAlchemyDatabase:
 
     def flush(self) -> None:
         if not (self._session or self._connection).in_transaction():
-            raise Fail("The fenced transaction was ended inside its block. Raise to roll back.")
+            raise Fail(
+                "The transaction was ended inside its block, as by a session's rollback. Raise to "
+                "roll it all back, or use begin_nested() for a part."
+            )
         if self._session:
             self._session.flush()
 

@@ -9,6 +9,7 @@ SQLite has no such connection. To interrupt its query would also break the rollb
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 
 from elasticpy.context import ShardContext, control_of
 from elasticpy.data.database.port import Database
@@ -17,6 +18,7 @@ from elasticpy.data.timers.table import TimerTable
 
 # A handler that looks at ctx.cancelled has stopped by then. One that does not is not yet run.stuck.
 _PATIENCE = 0.2
+_COMPLAIN_AFTER = 15
 
 Spare = Callable[[], AbstractContextManager[Database]]
 """Gives any thread a second connection. A task has none, since it is cancelled instead."""
@@ -50,22 +52,35 @@ class Cutoff:
 
     def _ring(self) -> None:
         if self._rung.acquire(blocking=False):
-            later = threading.Timer(_PATIENCE, self._cut)
-            later.daemon = True
-            with suppress(RuntimeError):  # No thread is to be had, and this may be the loop's.
-                later.start()
+            _later(_PATIENCE, self._cut)
 
     def _cut(self) -> None:
         if not (self._spare and self._armed):
             return
+        # A pooler that is full may keep us waiting without a word.
+        waited = TimeoutError(f"no second connection has answered in {_COMPLAIN_AFTER} s")
+        complaint = _later(_COMPLAIN_AFTER, partial(self._tell, waited))
         try:
             with self._spare() as database:
                 end_query(self._ctx, TimerTable(database, self._ctx.job), self._mark, self._held)
         except Exception as error:
-            if self._armed:
-                tell_of_query_left(self._ctx, error)
+            self._tell(error)
+        finally:
+            complaint.cancel()
+
+    def _tell(self, error: Exception) -> None:
+        if self._armed:
+            tell_of_query_left(self._ctx, error)
 
     @contextmanager
     def _held(self) -> Iterator[bool]:
         with self._cutting:
             yield self._armed
+
+
+def _later(seconds: float, call: Callable[[], None]) -> threading.Timer:
+    timer = threading.Timer(seconds, call)
+    timer.daemon = True
+    with suppress(RuntimeError):  # No thread is to be had, and this one may be the loop's.
+        timer.start()
+    return timer

@@ -179,4 +179,4 @@ class TimerRun:
                 return False
             if this.is_last:
                 self._ctx.log.warning("timer.last_try", key=row.timer_key, message=_LAST_TRY)
-            return self._tries.attempt(row, noted=True)
+            return self._tries.attempt_noted(row)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from elasticpy.core.timers import Census
 from elasticpy.data.database.port import Database
@@ -18,6 +18,8 @@ TimerState = Literal["waiting", "due", "retrying", "failed"]
 _ROW = ", ".join(TimerRow.__annotations__)
 _ONE = "name = :name AND timer_key = :key"
 _SAME = f"{_ONE} AND version = :version"
+_AT = " AND ctid = CAST(CAST(:address AS TEXT) AS TID)"
+_PLACE = "RETURNING CAST(ctid AS TEXT), version"
 _INSERTED = ("timer_key", "bucket", "version", "due", "cron", "zone", "payload")
 _REWRITTEN = ("due", "run_at", "failures", "interruptions", "failed", "error")
 # With the largest payloads, this many stay below MySQL's default max_allowed_packet.
@@ -33,6 +35,11 @@ _PLACEHOLDER = (
     f"VALUES (:name, :key, {FORMAT}, 0, :version, 0, 'UTC')"
 )
 _FAILURES_SHOWN = 5
+
+
+class Receipt(NamedTuple):
+    key: str
+    address: str | None
 
 
 class HeldElsewhere(Exception):
@@ -90,11 +97,18 @@ class TimerTable:
             found = self._change(upsert, key=key, version=new_version()) == 2
             self._change(delete, key=key)
             return found
+        if self._is_tracked:
+            # An insert finds the row without reading its index page.
+            upsert = f"{_PLACEHOLDER} ON CONFLICT (name, timer_key) DO UPDATE SET zone = 'UTC'"
+            ours = new_version()
+            ((address, version),), _ = self._send(f"{upsert} {_PLACE}", key=key, version=ours)
+            self._change(delete + _AT, key=key, address=address)
+            return bool(version != ours)
         for _ in range(_DELETE_TRIES):
             if self._change(delete, key=key):
                 return True
             # PostgreSQL misses the row if the transaction that it waited for has set it anew.
-            if not self._holds(key):
+            if not self.holds(key):
                 return False
         raise ElasticpyError(f"The timer {key} is set again as fast as it is deleted. Try again.")
 
@@ -276,33 +290,36 @@ class TimerTable:
             self._addresses[old.identity] = moved[0][0]
         return bool(changed)
 
-    def leave_receipt(self, row: TimerRow) -> None:
+    def leave_receipt(self, row: TimerRow) -> Receipt:
         """Only this transaction sees it, and a savepoint that undoes the row's end undoes it."""
-        self._change(_PLACEHOLDER, key=_receipt(row), version=0)
+        key = f"!{row.version}"  # No timer's key looks like this.
+        insert = f"{_PLACEHOLDER} {_PLACE}" if self._is_tracked else _PLACEHOLDER
+        placed, _ = self._send(insert, key=key, version=0)
+        return Receipt(key, placed[0][0] if placed else None)
 
-    def has_receipt(self, row: TimerRow) -> bool:
-        return self._holds(_receipt(row))
-
-    def drop_receipt(self, row: TimerRow) -> None:
-        self.delete(_receipt(row))
+    def holds(self, key: str, address: str | None = None) -> bool:
+        where = _ONE + _AT if address and self._is_tracked else _ONE
+        return bool(self._send(f"SELECT 1 FROM {TABLE} WHERE {where}", key=key, address=address)[0])
 
     def write_nothing(self) -> None:
         """Takes SQLite's lock, and shows whether the connection has a transaction at all."""
         self.run(f"UPDATE {TABLE} SET version = version WHERE 1 = 0")
 
+    @property
+    def _is_tracked(self) -> bool:
+        """A serializable handler may also set timers that are in another kind of database."""
+        return self.serializable and bool(self.dialect.tracks_reads)
+
     def _same(self, row: TimerRow) -> tuple[str, dict[str, Any]]:
         address = self._addresses.get(row.identity)
-        where = f"{_SAME} AND ctid = CAST(CAST(:address AS TEXT) AS TID)" if address else _SAME
+        where = _SAME + _AT if address else _SAME
         return where, {"key": row.timer_key, "version": row.version, "address": address}
-
-    def _holds(self, key: str) -> bool:
-        return bool(self._send(f"SELECT 1 FROM {TABLE} WHERE {_ONE}", key=key)[0])
 
     def _change(self, sql: str, **values: Any) -> int:
         return self._send(sql, **values)[1]
 
     def _send(self, sql: str, **values: Any) -> tuple[Sequence[Sequence[Any]], int]:
-        if not (self.serializable and self.dialect.tracks_reads):
+        if not self._is_tracked:
             return self.database.send(sql, self._always | values)
         allow_scans = "set_config('enable_seqscan', :allowed, true)"
         before = self.run(f"SELECT current_setting('enable_seqscan'), {allow_scans}", allowed="off")
@@ -310,11 +327,6 @@ class TimerTable:
         answer = self.database.send(f"{sql} /* by index */", self._always | values)
         self.run(f"SELECT {allow_scans}", allowed=before[0][0])
         return answer
-
-
-def _receipt(row: TimerRow) -> str:
-    """No timer's key looks like this."""
-    return f"!{row.version}"
 
 
 def _for_each(call: str, name: str, numbers: Sequence[int]) -> tuple[list[str], dict[str, int]]:

@@ -10,7 +10,8 @@ import math
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from elasticpy.context import ShardContext, control_of
@@ -31,8 +32,7 @@ from elasticpy.execution.endings import ending_of
 from elasticpy.execution.processes.runner import RunnerLink
 
 _TRIES = 3
-# Python's sqlite3 begins a transaction before these writes only. Any other would commit by itself.
-_SAFE_ON_SQLITE = re.compile(r"\s*(SELECT|INSERT|UPDATE|DELETE|REPLACE)\b", re.I)
+_READ = re.compile(r"\s*SELECT\b", re.I)
 
 Handle = Callable[[StoredTimer, Any], object]
 
@@ -63,6 +63,7 @@ class Tries:
         self._locks = RunLocks(ctx, table)
         self._failures = failures
         self._cutoff = Cutoff(ctx, self._locks.mark, spare if table.dialect.is_marked else None)
+        self._calls = 0
         self._ran = 0
         self._latest = 0
         self._late = math.inf
@@ -73,7 +74,7 @@ class Tries:
 
     @property
     def any_begun(self) -> bool:
-        return self._tx is not None
+        return self._calls > 0
 
     @contextmanager
     def opened(self, late: float) -> Iterator[None]:
@@ -97,9 +98,21 @@ class Tries:
     def note(self, row: TimerRow, now: int) -> bool:
         def note() -> bool:
             self._locks.take(row)
+            self._control.raise_if_cancelled()
             return self._failures.interrupt(row, now, f"it is running, or {CUT_SHORT}")
 
         return self._table.apart(note)
+
+    def attempt_noted(self, row: TimerRow) -> bool:
+        """Takes the note back if the handler is never called, as when a pooler keeps us waiting."""
+        calls = self._calls
+        try:
+            return self.attempt(row, noted=True)
+        finally:
+            if self._calls == calls:
+                undo = partial(self._table.replace, overtake=False, noted=row.interruptions + 1)
+                with suppress(Exception):
+                    self._table.apart(lambda: undo(row, row))
 
     def read_if_free(self, row: TimerRow) -> tuple[TimerRow, int] | None:
         def read() -> tuple[TimerRow, int] | None:
@@ -151,6 +164,7 @@ class Tries:
                 self._control.link.renew_timeout()
                 self._control.raise_if_cancelled()
             with self._cutoff.armed():
+                self._calls += 1
                 # From here on, an error is the timer's: so is a row that cannot be understood.
                 self._row, self._tx, self._driver = row, tx, getattr(tx, "connection", None)
                 self._row = row = row if noted else row.caught_up(self._ctx.job, now)
@@ -167,32 +181,33 @@ class Tries:
             self._rehearsal.timers.append(timer)
 
     def _call(self, row: TimerRow, timer: StoredTimer, tx: Any) -> None:
-        table, database, early = self._table, self._database, False
+        table, database = self._table, self._database
         sent, unbroken = Statements(fence_sql.dialect_of(database.dialect)), Unbroken(database)
+        to_begin, receipt = table.dialect.one_writer, None
 
         def check(sql: str) -> None:
-            unbroken.check(sql)
+            nonlocal to_begin
             sent.check(sql)
-            not_begun = (
-                table.dialect.one_writer and database.autocommits() and not unbroken.was_open
-            )
-            if not_begun and not _SAFE_ON_SQLITE.match(sql):
-                table.write_nothing()
+            # Python's sqlite3 begins no transaction for some writes, which would then commit.
+            if to_begin and not _READ.match(sql):
+                to_begin = False
+                if database.autocommits():
+                    table.write_nothing()
+            unbroken.check(sql)
 
         def has_ended() -> bool:
-            return early and table.has_receipt(row)
+            return receipt is not None and table.holds(*receipt)
 
         def end() -> None:
             if not table.replace(row, row.following(self._ctx.job)):
                 raise _Overtaken
 
         def end_early(callers: TimerTable) -> bool:
-            nonlocal early
-            if not has_ended():
+            nonlocal receipt
+            if receipt is None or not has_ended():
                 end()
-                table.leave_receipt(row)
-                early = True
-            return callers.has_receipt(row)
+                receipt = table.leave_receipt(row)
+            return callers.holds(*receipt)
 
         before = running.set(
             RunningTimer(self._ctx.job, row.timer_key, end_early, self._now, table.serializable)
@@ -204,8 +219,8 @@ class Tries:
             running.reset(before)
         database.flush()
         unbroken.check()
-        if has_ended():
-            table.drop_receipt(row)
+        if receipt and has_ended():
+            table.delete(receipt.key)
         else:
             end()
 

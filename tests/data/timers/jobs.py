@@ -83,6 +83,7 @@ def stalls_once(ctx, timer, tx):
 
 
 app.timers(Timers("stallingInThread", engine), retries=0, retry_backoff="10ms")(stalls_once)
+app.timers(Timers("stallingTooLong", engine), timeout="2s", retry_backoff="10ms")(stalls_once)
 
 
 @app.timers(Timers("crashing", engine), shards=2, retry_backoff="1ms")

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -7,6 +10,7 @@ from elasticpy import App, ShardContext
 from elasticpy.core.attempt import Facts
 from elasticpy.core.job.config import parse_config
 from elasticpy.execution.attempts import Attempt
+from tests.support.cluster import ROOT
 
 everywhere = pytest.mark.parametrize(
     "database_url", ["sqlite", "postgres", "mariadb", "mysql"], indirect=True
@@ -29,6 +33,13 @@ def attempt_of(job, **config):
     facts = Facts(job=job, shard=0, total=1, instance="", fire=0, zone="UTC", config=config)
     attempt = Attempt(facts, lambda: True, print, print)
     return attempt, ShardContext(facts, attempt)
+
+
+def run_command(job, folder, **env):
+    """The exit status of `elasticpy run` on a job of `jobs.py`."""
+    argv = [sys.executable, "-m", "elasticpy", "run", "--app", "tests.data.timers.jobs:app", job]
+    env = os.environ | env | {"PYTHONPATH": str(ROOT)}
+    return subprocess.run(argv, cwd=folder, env=env, capture_output=True, check=False).returncode
 
 
 def elsewhere(call, *args, **named):

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import sys
 import threading
 import uuid
@@ -21,6 +20,7 @@ from elasticpy.core.attempt import Cause, Facts, Fence
 from elasticpy.core.job.config import parse_config
 from elasticpy.data import Timers
 from elasticpy.data.database.sqlalchemy import SqlAlchemyDatabase
+from elasticpy.data.timers import cutoff
 from elasticpy.data.timers.job import TimersJob
 from elasticpy.data.timers.records import TimerInHand
 from elasticpy.data.timers.table import TimerTable
@@ -34,8 +34,8 @@ from tests.data.timers.support import (
     everywhere,
     on_postgres,
     on_servers,
+    run_command,
 )
-from tests.support.cluster import ROOT
 from tests.support.waiting import wait_until
 
 _SELL = "UPDATE stock SET sold = sold + 1"
@@ -96,13 +96,21 @@ def test_the_locks_of_a_timer_that_timed_out_hold_up_no_other(cluster, ask, time
 
 @on_servers
 @pytest.mark.parametrize("job", ["queryingInThread"])
-def test_the_run_command_leaves_no_query_that_timed_out(ask, timers):
-    argv = [sys.executable, "-m", "elasticpy", "run", "--app", "tests.data.timers.jobs:app"]
-    done = subprocess.run([*argv, timers.name], cwd=ROOT, capture_output=True, check=False)
-    assert (done.returncode, timers.get("slow").error) == (1, "timed out after 2s")
+def test_the_run_command_leaves_no_query_that_timed_out(ask, timers, tmp_path):
+    assert (run_command(timers.name, tmp_path), timers.get("slow").error) == (
+        1,
+        "timed out after 2s",
+    )
     timers.cancel("slow")
     run_shard(app_of(timers, lambda ctx, timer, tx: tx.execute(sa.text(_SELL))), timers.name)
     assert ask("SELECT sold FROM stock") == 3
+
+
+@on_postgres
+@pytest.mark.parametrize("job", ["stallingTooLong"])
+def test_the_run_command_goes_on_after_a_timeout_and_still_fails(ask, timers, tmp_path):
+    assert run_command(timers.name, tmp_path) == 1
+    assert ask("SELECT sold FROM stock") >= 3
 
 
 @on_servers
@@ -154,10 +162,15 @@ def test_a_spare_connection_that_has_gone_stale_is_replaced(engine, database_url
 
 
 @on_postgres
-def test_a_handler_that_returns_does_not_wait_for_a_pooler_to_serve_the_spare(database_url):
+def test_a_pooler_that_does_not_serve_the_spare_is_told_of_and_holds_up_no_handler(
+    database_url, monkeypatch
+):
+    monkeypatch.setattr(cutoff, "_COMPLAIN_AFTER", 0.01)
+
     def handler(ctx, timer, tx):
         attempt.cancel(Cause.TIMEOUT)
         queued.wait(60)
+        wait_until(lambda: lines)
 
     def queue(*call):
         if "pg_locks" in call[2]:
@@ -170,11 +183,31 @@ def test_a_handler_that_returns_does_not_wait_for_a_pooler_to_serve_the_spare(da
     waited_out = []
     attempt, ctx = attempt_of("job", timeout=1000)
     timers.set(1, after=0)
-    with pytest.raises(Cancelled):
+    with capture_logs() as lines, pytest.raises(Cancelled):
         TimersJob(timers, handler).execute(ctx)
-    assert (queued.is_set(), waited_out) == (True, [])
+    assert (queued.is_set(), waited_out, lines[0]["event"]) == (True, [], "timer.query_left")
     served.set()
     assert timers.get(1).error == "timed out after 1s"
+
+
+@on_postgres
+@pytest.mark.parametrize("waits_at", ["SET version = %(next)s", "idle_in_transaction"])
+def test_a_run_that_times_out_before_the_handler_leaves_no_note(engine, waits_at):
+    @sa.event.listens_for(engine, "before_cursor_execute")
+    def wait(connection, cursor, sql, *_):
+        sent.append(sql)
+        if waits_at in sql and any("advisory" in each for each in sent):
+            attempt.cancel(Cause.TIMEOUT)
+
+    sent, timers = [], Timers("job", engine)
+    attempt, ctx = attempt_of("job", timeout=1000)
+    timers.set(1, at="2020-01-01T00:00Z")
+    with engine.begin() as tx:
+        tx.execute(sa.text("UPDATE elasticpy_timers SET interruptions = 1"))
+    before = timers.get(1)
+    with pytest.raises(Cancelled):
+        TimersJob(timers, lambda ctx, timer, tx: None).execute(ctx)
+    assert timers.get(1) == before
 
 
 @on_postgres

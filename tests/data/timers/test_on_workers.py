@@ -1,6 +1,3 @@
-import os
-import subprocess
-import sys
 import threading
 import time
 from functools import wraps
@@ -16,8 +13,7 @@ from elasticpy.cluster.running import due
 from elasticpy.data import Timers
 from elasticpy.data.timers.job import TimersJob
 from elasticpy.registry import tree
-from tests.data.timers.support import app_of
-from tests.support.cluster import ROOT
+from tests.data.timers.support import app_of, run_command
 from tests.support.console import Console
 from tests.support.ports import reserve_port
 from tests.support.waiting import wait_until
@@ -363,11 +359,10 @@ def test_a_deadly_timer_fails_though_nothing_remembers_the_run_before(
     timers = Timers("forgetful", engine)
     timers.set("deadly", at="2020-01-01T00:00Z")
     timers.set(1, after=0)
-    env = os.environ | {"TIMERS_URL": database_url, "PYTHONPATH": str(ROOT)}
-    argv = [sys.executable, "-m", "elasticpy", how, "--app", "tests.data.timers.jobs:app"]
+    env = {"TIMERS_URL": database_url}
     for start in range(4):
         if how == "run":
-            subprocess.run([*argv, "forgetful"], env=env, capture_output=True, check=False)
+            run_command("forgetful", cluster.folder, **env)
         else:
             cluster.use("tests.data.timers.jobs")
             cluster.namespace += "x"
@@ -394,10 +389,9 @@ def test_the_wait_for_a_connection_is_not_taken_from_a_timers_timeout(
     cluster, database_url, engine, effects, how, job
 ):
     (timers := Timers(job, engine)).set(1, after=0)
-    env = os.environ | {"TIMERS_URL": database_url, "PYTHONPATH": str(ROOT)}
+    env = {"TIMERS_URL": database_url}
     if how == "run":
-        argv = [sys.executable, "-m", "elasticpy", how, "--app", "tests.data.timers.jobs:app", job]
-        subprocess.run(argv, env=env, capture_output=True, check=False)
+        run_command(job, cluster.folder, **env)
     else:
         cluster.use("tests.data.timers.jobs")
         cluster.start("--job", job, env=env)

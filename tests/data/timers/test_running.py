@@ -1,6 +1,7 @@
 """What a run does to timers, with no worker. A rival acts from inside the handler."""
 
 import asyncio
+import sqlite3
 import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -181,29 +182,31 @@ def test_a_cancel_at_repeatable_read_fails_no_run(timers, database_url, effects,
 
 
 @on_postgres
-@pytest.mark.parametrize("kind", ["once", "recurring", "noted", "set again"])
+@pytest.mark.parametrize("kind", ["once", "recurring", "noted", "changes timers"])
 def test_other_timers_never_make_a_serializable_handler_start_over(database_url, effects, kind):
     def handler(ctx, timer, tx):
-        calls.append(tx.scalar(sa.text("SHOW enable_seqscan")))
         effects.add(tx, timer.key)
+        if kind == "changes timers":
+            timers.set(timer.key, after="1h", tx=tx)
+            assert [others.cancel(key, tx=tx) for key in (2, 3)] == [True, False]
+        calls.append(tx.scalar(sa.text("SHOW enable_seqscan")))
         elsewhere(timers.set, len(calls), after="1h")
         elsewhere(timers.count)
         elsewhere(run_timers, other, "other", after="2m")
-        if kind == "set again":
-            timers.set(timer.key, after="1h", tx=tx)
-            calls.append(tx.scalar(sa.text("SHOW enable_seqscan")))
 
     engine = sa.create_engine(database_url, isolation_level="SERIALIZABLE", poolclass=sa.NullPool)
     timers, calls = Timers("job", engine), []
     other = app_of(others := Timers("other", engine), lambda ctx, timer, tx: None)
     others.set(1, cron="* * * * *")
+    others.set(2, after="1h")
     timers.set("slow", **({"cron": "* * * * *"} if kind == "recurring" else {"after": 0}))
     with engine.begin() as tx:
         if kind == "noted":
             tx.execute(sa.text("UPDATE elasticpy_timers SET interruptions = 1"))
         tx.execute(sa.text("ANALYZE elasticpy_timers"))  # It now knows that the table is small.
     run_timers(app_of(timers, handler, retries=0), "job", after="2m")
-    assert (calls, effects.all()) == (["on"] * (1 + (kind == "set again")), ["slow"])
+    assert (calls, effects.all()) == (["on"], ["slow"])
+    assert (others.get(2) is None, others.get(3)) == (kind == "changes timers", None)
 
 
 @on_servers
@@ -354,13 +357,15 @@ def test_a_first_write_for_which_sqlites_driver_begins_nothing_rolls_back(timers
 
 @on_sqlite
 @pytest.mark.parametrize("writes_on", [True, False])
+@pytest.mark.parametrize("raw", [True, False])
 def test_a_transaction_that_sqlite_rolled_back_midway_does_not_end_its_timer(
-    timers, effects, writes_on
+    timers, effects, writes_on, raw
 ):
     def handler(ctx, timer, tx):
         effects.add(tx, "debit")
-        with suppress(sa.exc.IntegrityError):
-            tx.execute(sa.text("UPDATE OR ROLLBACK elasticpy_timers SET zone = NULL"))
+        send = tx.connection.cursor().execute if raw else tx.exec_driver_sql
+        with suppress(sa.exc.IntegrityError, sqlite3.IntegrityError):
+            send("UPDATE OR ROLLBACK elasticpy_timers SET zone = NULL")
         if writes_on:
             effects.add(tx, "credit")
 
