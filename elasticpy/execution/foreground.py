@@ -33,7 +33,9 @@ class _TimedAttempt(LocalAttempt):
     def renew_timeout(self) -> None:
         if (timeout := self.job.config.timeout) and not self._due():
             self.deadline = time.monotonic() + timeout / 1000
-            signal.setitimer(signal.ITIMER_REAL, timeout / 1000 + _SECONDS_TO_STOP)
+            # After the first alarm a timer records how it ended, which may hang too.
+            again = _SECONDS_TO_STOP if _of_timers(self.job) else 0
+            signal.setitimer(signal.ITIMER_REAL, timeout / 1000 + _SECONDS_TO_STOP, again)
 
     def run(self) -> Ending:
         started = time.monotonic()
@@ -83,15 +85,19 @@ def _run(job: Runnable, facts: Facts, state: object) -> bool:
     signal.signal(signal.SIGINT, on_stop)
     signal.signal(signal.SIGTERM, on_stop)
     signal.signal(signal.SIGALRM, on_alarm)
-    succeeded = []
+    timed_out = False
     for attempt, ending, retry_in in attempts(current, begin):
-        succeeded.append(isinstance(ending, Returned | Declined))
+        timed_out |= ending == Stopped(Cause.TIMEOUT)
         told_to_stop = attempt.stop is not None
         _log(attempt.context, ending, current.duration, None if told_to_stop else retry_in)
         if told_to_stop:
             break
     # A later attempt runs the other timers, which does not make up for one that timed out.
-    return all(succeeded) if isinstance(job.target, TimerSource) else succeeded[-1]
+    return isinstance(ending, Returned | Declined) and not (timed_out and _of_timers(job))
+
+
+def _of_timers(job: Runnable) -> bool:
+    return isinstance(job.target, TimerSource)
 
 
 def _log(ctx: ShardContext, ending: Ending, duration: float, retry_in: float | None) -> None:

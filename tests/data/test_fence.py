@@ -1,13 +1,14 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Session
 
-from elasticpy import Cancelled, ConfigError, Fail
+from elasticpy import Cancelled, ConfigError, ElasticpyError, Fail
 from elasticpy.core.attempt import Cause
 from elasticpy.data import Superseded, fence_schema, fenced
 from elasticpy.errors import AlreadyComplete
@@ -130,7 +131,10 @@ def test_a_block_after_the_attempts_own_final_one_fails_rather_than_skip_its_wor
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 @pytest.mark.parametrize("facts", [{}, {"fence": None}], ids=["worker", "static shard"])
 def test_a_block_that_sqlite_rolled_back_midway_commits_nothing(engine, facts):
-    with pytest.raises(Fail, match="midway"), fenced(attempt(1, **facts), engine, final=True) as tx:
+    with (
+        pytest.raises(ElasticpyError, match="rolled"),
+        fenced(attempt(1, **facts), engine, final=True) as tx,
+    ):
         refund(tx, 1)
         with pytest.raises(sa.exc.IntegrityError):
             tx.exec_driver_sql("INSERT OR ROLLBACK INTO orders VALUES (1), (1)")
@@ -139,19 +143,35 @@ def test_a_block_that_sqlite_rolled_back_midway_commits_nothing(engine, facts):
     assert refunded(engine) == [3]
 
 
-def test_a_static_shards_block_may_begin_with_a_savepoint(engine):
-    with fenced(attempt(1, fence=None), engine) as tx:
-        with tx.begin_nested():
-            refund(tx, 1)
-        refund(tx, 2)
-    assert refunded(engine) == [1, 2]
+def test_a_static_shards_block_that_begins_with_a_savepoint_is_one_transaction(engine):
+    for order in (1, 2):
+        with suppress(LookupError), fenced(attempt(1, fence=None), engine) as tx:
+            with tx.begin_nested():
+                refund(tx, order)
+            if order == 1:
+                raise LookupError
+    assert refunded(engine) == [2]
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_commit_through_sqlites_driver_fails_a_block_for_good_but_not_a_static_one(engine):
+    def work(ctx, first):
+        with fenced(ctx, engine) as tx:
+            refund(tx, first)
+            refund(tx, first + 1)
+            tx.connection.executescript("SELECT 1")
+
+    work(attempt(1, fence=None), 1)
+    with pytest.raises(Fail, match="executescript"):
+        work(attempt(1), 3)
+    assert refunded(engine) == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_django_writes_nothing_outside_the_fence_once_sqlite_has_rolled_back(django):
     from django.db import IntegrityError
 
-    with pytest.raises(Fail, match="midway"), fenced(attempt(1), django.alias) as tx:
+    with pytest.raises(ElasticpyError, match="rolled"), fenced(attempt(1), django.alias) as tx:
         with pytest.raises(IntegrityError):
             tx.cursor().execute("UPDATE OR ROLLBACK elasticpy_fence_shards SET token = NULL")
         django.orders.create(id=1)

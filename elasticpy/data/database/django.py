@@ -22,6 +22,7 @@ class DjangoDatabase:
             )
         self._connection = connections[alias]
         self.dialect: str = self._connection.vendor
+        self.last_failed = False
 
     @contextmanager
     def transaction(self) -> Iterator[Any]:
@@ -49,7 +50,10 @@ class DjangoDatabase:
     def watching(self, check: Callable[[str], None]) -> AbstractContextManager[object]:
         def wrapper(execute: Callable[..., object], sql: object, *more: object) -> object:
             check(str(sql))
-            return execute(sql, *more)
+            self.last_failed = True
+            result = execute(sql, *more)
+            self.last_failed = False
+            return result
 
         watch: AbstractContextManager[object] = self._connection.execute_wrapper(wrapper)
         return watch

@@ -15,6 +15,10 @@ class Database(Protocol):
     @property
     def dialect(self) -> str: ...
 
+    @property
+    def last_failed(self) -> bool:
+        """On SQLite, whether the latest statement that `watching` let through has raised."""
+
     def transaction(self) -> AbstractContextManager[object]:
         """For our own statements."""
 

@@ -37,7 +37,7 @@ def connect(target: Any) -> Iterator["SqlAlchemyDatabase"]:
 
 
 class SqlAlchemyDatabase:
-    """Owns two listeners on the connection, from its first block until `close`.
+    """Owns its listeners on the connection, from its first block until `close`.
 
     They stay between blocks, because to add and remove them costs as much as a statement.
     """
@@ -48,7 +48,7 @@ class SqlAlchemyDatabase:
         self.identity = connection.engine
         self.dialect = connection.dialect.name
         self._listeners: dict[str, Callable[..., None]] = {}
-        self._in_block = False
+        self._in_block = self.last_failed = False
         self._check: Callable[[str], None] | None = None
 
     def close(self) -> None:
@@ -86,6 +86,8 @@ class SqlAlchemyDatabase:
     @contextmanager
     def watching(self, check: Callable[[str], None]) -> Iterator[None]:
         self._listen("before_cursor_execute", self._before_statement)
+        if self.dialect == "sqlite":
+            self._listen("after_cursor_execute", self._after_statement)
         self._check = check
         try:
             yield
@@ -117,6 +119,10 @@ class SqlAlchemyDatabase:
     def _before_statement(self, _connection: object, _cursor: object, sql: str, *_: object) -> None:
         if self._check:
             self._check(sql)
+            self.last_failed = True
+
+    def _after_statement(self, *_: object) -> None:
+        self.last_failed = False
 
     def _before_commit(self, connection: Connection) -> None:
         """In a block it would store the work without its checkpoint, and let go of the lock."""

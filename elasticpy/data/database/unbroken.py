@@ -3,28 +3,37 @@
 import re
 
 from elasticpy.data.database.port import Database
-from elasticpy.errors import Fail
+from elasticpy.errors import ElasticpyError, Fail
 
-# They write nothing, and may themselves be what ends it.
-_ENDINGS = re.compile(r"\s*(RELEASE|ROLLBACK|COMMIT|END)\b", re.I)
+# They write nothing, and their own error says more than ours.
+_ENDINGS = re.compile(r"\s*(RELEASE|ROLLBACK)\b", re.I)
+_ROLLED_BACK = (
+    "SQLite rolled the transaction back midway, after an error that was caught, so nothing more "
+    "was sent. Let that error through."
+)
+_ENDED = (
+    "SQLite's transaction was ended midway through the driver, as executescript does, so part of "
+    "the work may be stored. Move that call out, and check the data."
+)
 
 
 class Unbroken:
-    """Owns whether one block's transaction has been seen open. Other databases always pass."""
+    """Owns what has been seen of one block's transaction. Other databases always pass."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self.was_open = False
+    def __init__(self, database: Database, *, may_commit: bool = False) -> None:
+        self._database, self._may_commit = database, may_commit
+        self._was_open = False
+        self._fault: ElasticpyError | None = None
 
     def check(self, sql: str = "") -> None:
-        """Before each statement and before the commit. It fails for good, as it cannot tell why."""
+        """Before each statement, and before the commit."""
         if self._database.dialect != "sqlite":
             return
-        if not self._database.autocommits():
-            self.was_open = not _ENDINGS.match(sql)
-        elif self.was_open and not _ENDINGS.match(sql):
-            raise Fail(
-                "SQLite ended the transaction midway, so nothing more was sent. If the handler "
-                "caught a database error, its work was rolled back: let that error through. If it "
-                "committed, as executescript does, that much is stored: move it out."
-            )
+        was_open, self._was_open = self._was_open, not self._database.autocommits()
+        if was_open and not (self._was_open or self._fault):
+            if self._database.last_failed:
+                self._fault = ElasticpyError(_ROLLED_BACK)
+            elif not self._may_commit:
+                self._fault = Fail(_ENDED)
+        if self._fault and not _ENDINGS.match(sql):
+            raise self._fault

@@ -145,8 +145,15 @@ class fenced:
 
 @contextmanager
 def _unfenced(database: Database) -> Iterator[Any]:
-    unbroken = Unbroken(database)
-    with database.block() as tx, database.watching(unbroken.check):
+    unbroken = Unbroken(database, may_commit=True)
+
+    def check(sql: str) -> None:
+        unbroken.check(sql)
+        # Python's sqlite3 begins no transaction for a savepoint, so its release would commit.
+        if database.dialect == "sqlite" and sql.startswith("SAVEPOINT") and database.autocommits():
+            database.run("BEGIN")
+
+    with database.block() as tx, database.watching(check):
         yield tx
         unbroken.check()
 

@@ -125,6 +125,7 @@ class FenceRows:
                 try:
                     with self._database.watching(check):
                         yield tx
+                    unbroken.check()
                     self._release()
                 except Exception as error:
                     # After a deadlock the savepoint is gone too, but so is the work.

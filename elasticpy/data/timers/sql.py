@@ -60,6 +60,7 @@ class TimerDialect:
     exists: str
     now: str
     """The database's clock, which is the only one that timers go by."""
+    given_now: str = ":now"
     shard: str = "MOD(bucket, :total)"
     or_replace: str = _ON_CONFLICT
     has_ctid: bool = False
@@ -99,6 +100,7 @@ _DIALECTS = {
         schema=_PARTIAL,
         exists=f"SELECT 1 WHERE to_regclass('{TABLE}') IS NOT NULL",
         now="CAST(FLOOR(EXTRACT(EPOCH FROM statement_timestamp()) * 1000) AS BIGINT)",
+        given_now="CAST(:now AS BIGINT)",
         has_ctid=True,
         untouched="(xmax = '0' OR xmax = xmin)",
         limit_idling="CONCAT(set_config('idle_in_transaction_session_timeout', :idle_ms, true), "

@@ -59,7 +59,7 @@ class TimerTable:
         self.database, self.serializable = database, serializable
         self._addresses: dict[int, str] = {}
         self.dialect = dialect_of(database.dialect)
-        self._now = self.dialect.now if now is None else ":now"
+        self._now = self.dialect.now if now is None else self.dialect.given_now
         self._always = {"name": name, "now": now}
 
     def run(self, sql: str, **values: Any) -> Sequence[Sequence[Any]]:
@@ -207,8 +207,28 @@ class TimerTable:
             self._addresses = {row.identity: it[1] for row, it in zip(rows, found, strict=True)}
         return rows
 
+    def address_of(self, listed: TimerRow) -> str | None:
+        """For the handler's transaction."""
+        return self._addresses.get(listed.identity)
+
+    def relocate(self, listed: TimerRow) -> bool:
+        """Whether it is at another address now, as after a note or a VACUUM FULL."""
+        if not (before := self.address_of(listed)):
+            return False
+        where, same = _same(listed, None)
+        find = f"SELECT CAST(ctid AS TEXT) FROM {TABLE} WHERE {where}"
+        for (address,) in self.apart(lambda: self.run(find, **same)):
+            self._addresses[listed.identity] = address
+        return self.address_of(listed) != before
+
     def read(
-        self, row: TimerRow, idle_ms: int, *, lock: bool, named: Sequence[int] = ()
+        self,
+        row: TimerRow,
+        idle_ms: int,
+        *,
+        lock: bool,
+        named: Sequence[int] = (),
+        at: str | None = None,
     ) -> tuple[TimerRow, int] | None:
         """The whole row and the time, unless it has changed, or is seen to be changing.
 
@@ -217,7 +237,7 @@ class TimerTable:
         limit = self.dialect.limit_idling
         tries, numbers = _for_each(self.dialect.try_lock, "lock", named)
         columns = [self._now, "payload", *tries, self.dialect.untouched or "1"]
-        where, same = self._same(row)
+        where, same = _same(row, at)
         found, _ = self._send(
             f"SELECT {', '.join(columns)} FROM {TABLE} WHERE {where} "
             + (limit and f"AND {limit} IS NOT NULL ")
@@ -232,14 +252,14 @@ class TimerTable:
         if named and not got[0]:
             raise HeldElsewhere
         # The statement's snapshot is from before it had the lock, so the row may be gone by now.
-        if not (lock or untouched or self._is_free(row, idle_ms)):
+        if not (lock or untouched or self._is_free(row, idle_ms, at)):
             return None
         return row._replace(payload=payload), now
 
-    def _is_free(self, row: TimerRow, idle_ms: int) -> bool:
+    def _is_free(self, row: TimerRow, idle_ms: int, at: str | None) -> bool:
         """Locks it for a moment only, so that a cancel need not wait for the handler."""
         self.run("SAVEPOINT elasticpy_look")
-        found = self.read(row, idle_ms, lock=True)
+        found = self.read(row, idle_ms, lock=True, at=at)
         self.run("ROLLBACK TO SAVEPOINT elasticpy_look")
         self.run("RELEASE SAVEPOINT elasticpy_look")
         return found is not None
@@ -258,6 +278,7 @@ class TimerTable:
         *,
         overtake: bool = True,
         noted: int | None = None,
+        at: str | None = None,
     ) -> bool:
         """Rewrites or deletes the row, if it is still as it was read. False if it is not.
 
@@ -267,7 +288,7 @@ class TimerTable:
         It does not wait for someone who is changing the row: they may be waiting for a row that
         the handler has written, as a payment that cancels its order's deadline does.
         """
-        where, same = self._same(old)
+        where, same = _same(old, at)
         if noted is not None:
             where, same = f"{where} AND interruptions <= :noted", same | {"noted": noted}
         free = f"FROM {TABLE} WHERE {where} {self.dialect.unless_locked}"
@@ -285,9 +306,6 @@ class TimerTable:
             **same,
             **{column: getattr(new, column) for column in _REWRITTEN},
         )
-        if changed and self.serializable and not overtake:
-            moved, _ = self._send(f"SELECT CAST(ctid AS TEXT) FROM {TABLE} WHERE {_SAME}", **same)
-            self._addresses[old.identity] = moved[0][0]
         return bool(changed)
 
     def leave_receipt(self, row: TimerRow) -> Receipt:
@@ -310,11 +328,6 @@ class TimerTable:
         """A serializable handler may also set timers that are in another kind of database."""
         return self.serializable and bool(self.dialect.tracks_reads)
 
-    def _same(self, row: TimerRow) -> tuple[str, dict[str, Any]]:
-        address = self._addresses.get(row.identity)
-        where = _SAME + _AT if address else _SAME
-        return where, {"key": row.timer_key, "version": row.version, "address": address}
-
     def _change(self, sql: str, **values: Any) -> int:
         return self._send(sql, **values)[1]
 
@@ -327,6 +340,11 @@ class TimerTable:
         answer = self.database.send(f"{sql} /* by index */", self._always | values)
         self.run(f"SELECT {allow_scans}", allowed=before[0][0])
         return answer
+
+
+def _same(row: TimerRow, address: str | None) -> tuple[str, dict[str, Any]]:
+    where = _SAME + _AT if address else _SAME
+    return where, {"key": row.timer_key, "version": row.version, "address": address}
 
 
 def _for_each(call: str, name: str, numbers: Sequence[int]) -> tuple[list[str], dict[str, int]]:

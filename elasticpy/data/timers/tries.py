@@ -11,7 +11,6 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
 from elasticpy.context import ShardContext, control_of
@@ -105,14 +104,19 @@ class Tries:
 
     def attempt_noted(self, row: TimerRow) -> bool:
         """Takes the note back if the handler is never called, as when a pooler keeps us waiting."""
+
+        def take_back() -> None:
+            self._locks.take(row)  # Else the note may be that of another deployment's try.
+            self._table.replace(row, row, overtake=False, noted=row.interruptions + 1)
+
         calls = self._calls
         try:
+            self._table.relocate(row)
             return self.attempt(row, noted=True)
         finally:
             if self._calls == calls:
-                undo = partial(self._table.replace, overtake=False, noted=row.interruptions + 1)
                 with suppress(Exception):
-                    self._table.apart(lambda: undo(row, row))
+                    self._table.apart(take_back)
 
     def read_if_free(self, row: TimerRow) -> tuple[TimerRow, int] | None:
         def read() -> tuple[TimerRow, int] | None:
@@ -129,7 +133,8 @@ class Tries:
                 self._transact(listed, noted=noted, again=tries > 0)
                 return True
             except _Overtaken:
-                return False
+                if self._row or tries == _TRIES - 1 or not self._table.relocate(listed):
+                    return False
             except BaseException as error:
                 if hasattr(self._tx, "in_transaction"):
                     self._tx.rollback()  # SQLAlchemy needs it after a commit that failed.
@@ -154,8 +159,9 @@ class Tries:
         with self._database.block() as tx:
             if again and dialect.one_writer:
                 table.write_nothing()
-            named = self._locks.for_handler(listed)
-            if not (found := found or table.read(listed, self._idle_ms, lock=False, named=named)):
+            named, at = self._locks.for_handler(listed), table.address_of(listed)
+            found = found or table.read(listed, self._idle_ms, lock=False, named=named, at=at)
+            if not found:
                 raise _Overtaken
             row, now = found
             for statement in dialect.begin_timer:
@@ -199,7 +205,7 @@ class Tries:
             return receipt is not None and table.holds(*receipt)
 
         def end() -> None:
-            if not table.replace(row, row.following(self._ctx.job)):
+            if not table.replace(row, row.following(self._ctx.job), at=table.address_of(row)):
                 raise _Overtaken
 
         def end_early(callers: TimerTable) -> bool:

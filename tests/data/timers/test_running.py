@@ -209,6 +209,20 @@ def test_other_timers_never_make_a_serializable_handler_start_over(database_url,
     assert (others.get(2) is None, others.get(3)) == (kind == "changes timers", None)
 
 
+@on_postgres
+def test_serializable_timers_are_found_after_their_rows_have_moved(database_url, engine):
+    def handler(ctx, timer, tx):
+        if timer.key == 1:
+            with engine.begin() as other:  # As VACUUM FULL would, which must wait for us.
+                other.execute(sa.text("UPDATE elasticpy_timers SET zone = zone WHERE due > 1000"))
+
+    own = sa.create_engine(database_url, isolation_level="SERIALIZABLE", poolclass=sa.NullPool)
+    timers = Timers("job", own)
+    for key in (1, 2, 3):
+        timers.set(key, at=datetime.fromtimestamp(key, UTC))
+    assert [each.key for each in run_timers(app_of(timers, handler), "job")] == [1, 2, 3]
+
+
 @on_servers
 def test_a_timer_that_commits_late_still_runs(timers, engine):
     app = app_of(timers, lambda ctx, timer, tx: None)
@@ -363,6 +377,8 @@ def test_a_transaction_that_sqlite_rolled_back_midway_does_not_end_its_timer(
 ):
     def handler(ctx, timer, tx):
         effects.add(tx, "debit")
+        with tx.begin_nested():
+            effects.add(tx, "fee")
         send = tx.connection.cursor().execute if raw else tx.exec_driver_sql
         with suppress(sa.exc.IntegrityError, sqlite3.IntegrityError):
             send("UPDATE OR ROLLBACK elasticpy_timers SET zone = NULL")
@@ -370,7 +386,7 @@ def test_a_transaction_that_sqlite_rolled_back_midway_does_not_end_its_timer(
             effects.add(tx, "credit")
 
     timers.set(1, after=0)
-    with pytest.raises(Fail, match="SQLite ended the transaction"):
+    with pytest.raises(ElasticpyError, match="midway"):
         run_timers(app_of(timers, handler), "job")
     assert (effects.all(), timers.get(1).failed) == ([], True)
 
@@ -488,6 +504,22 @@ def test_an_async_handler_commits_with_its_timer(async_url, timers, effects):
     assert (effects.all(), timers.get(1).due, timers.get(2).failed) == (["1"], LATER, True)
     with pytest.raises(ConfigError, match="async engine"):
         app_of(timers, handler)
+
+
+@on_postgres
+@pytest.mark.parametrize("level", ["READ COMMITTED", "SERIALIZABLE"])
+def test_asyncpg_is_sent_the_types_that_it_insists_on(async_url, timers, effects, level):
+    async def handler(ctx, timer, tx):
+        if timer.attempt == 1:
+            raise ValueError
+        await effects.add(tx, timer.key)
+        await theirs.aset(1, after="1h", tx=tx)
+
+    url = async_url.set(drivername="postgresql+asyncpg")
+    theirs = Timers("job", create_async_engine(url, isolation_level=level, poolclass=sa.NullPool))
+    timers.set(1, after=0)
+    run_timers(app_of(theirs, handler), "job", at=LATER)
+    assert (effects.all(), timers.get(1).due.hour) == (["1"], 11)
 
 
 def test_djangos_models_commit_with_the_timer(django):

@@ -51,6 +51,20 @@ def test_a_serializable_timer_that_one_runs_is_left_alone_by_the_other(database_
     assert effects.all() == ["1"]
 
 
+@on_postgres
+def test_a_note_stays_if_the_other_has_begun_that_try(timers, engine, database_url):
+    @sa.event.listens_for(engine, "before_cursor_execute")
+    def race(connection, cursor, sql, values, *_):
+        if "lock1" in values:  # Only the handler's transaction takes the marks too.
+            other.execute(sa.text("SELECT pg_advisory_xact_lock(:lock0)"), values)
+
+    timers.set(1, after=0)
+    change_all(engine, "interruptions = 1")
+    with sa.create_engine(database_url, poolclass=sa.NullPool).connect() as other:
+        run_shard(app_of(timers, lambda ctx, timer, tx: None), "job")
+    assert timers.get(1).attempt == 3
+
+
 @on_servers
 def test_a_run_that_finds_only_a_timer_which_another_holds_says_so(timers):
     def first(ctx, timer, tx):
