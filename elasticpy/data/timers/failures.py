@@ -44,6 +44,10 @@ class Failures:
         new = row._replace(interruptions=row.interruptions + 1, run_at=later, error=error)
         return self._table.replace(row, new, overtake=False)
 
+    def take_back(self, row: TimerRow) -> bool:
+        """In the caller's transaction, the note of a try whose handler was never called."""
+        return self._table.replace(row, row, overtake=False, noted=row.interruptions + 1)
+
     def time_out(
         self, row: TimerRow, error: BaseException | None, noted: int | None = None
     ) -> bool:

@@ -67,7 +67,9 @@ class TimersJob(TimerSource):
             with self._access.connection(target) as database:
                 table = TimerTable(database, ctx.job)
                 end_query(ctx, table, left.mark)
-                if control_of(ctx).link.seen() is Cause.TIMEOUT:
+                if not left.begun:
+                    table.apart(lambda: Failures(ctx, table).take_back(left.row))
+                elif control_of(ctx).link.seen() is Cause.TIMEOUT:
                     # If the database has kept us waiting, the next try may be under way.
                     Failures(ctx, table).time_out(left.row, None, left.noted)
 

@@ -107,6 +107,8 @@ class TimerInHand(NamedTuple):
     noted: int
     """The interruptions that its row has now."""
     mark: int
+    begun: bool = True
+    """False between the note of a try and the call of its handler."""
 
     @property
     def key(self) -> str:

@@ -107,10 +107,11 @@ class Tries:
 
         def take_back() -> None:
             self._locks.take(row)  # Else the note may be that of another deployment's try.
-            self._table.replace(row, row, overtake=False, noted=row.interruptions + 1)
+            self._failures.take_back(row)
 
         calls = self._calls
         try:
+            self._announce(TimerInHand(row, row.interruptions + 1, self._locks.mark, begun=False))
             self._table.relocate(row)
             return self.attempt(row, noted=True)
         finally:

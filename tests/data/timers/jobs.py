@@ -115,3 +115,16 @@ def unhurried(ctx, timer, tx):
 
 app.timers(Timers("far", far), timeout="6s", retries=0, isolation="process")(unhurried)
 app.timers(Timers("farInThread", far), timeout="6s", retries=0)(unhurried)
+
+
+crowded = sa.create_engine(engine.url)
+
+
+@sa.event.listens_for(crowded, "before_cursor_execute")
+def queue(connection, cursor, sql, values, *_):
+    if "lock1" in values:  # The first statement of a handler's transaction, on PostgreSQL.
+        Path("queued").touch()
+        time.sleep(600)
+
+
+app.timers(Timers("crowded", crowded), timeout="2s", isolation="process")(isolated)

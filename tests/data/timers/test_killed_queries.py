@@ -211,6 +211,17 @@ def test_a_run_that_times_out_before_the_handler_leaves_no_note(engine, waits_at
 
 
 @on_postgres
+@pytest.mark.parametrize("job", ["crowded"])
+def test_a_runner_that_is_killed_before_the_handler_leaves_no_note(cluster, ask, timers):
+    worker = cluster.start("--job", "crowded")
+    wait_until((cluster.folder / "queued").exists)
+    cluster.cli("pause", "crowded")
+    worker.wait_for("run.failed")
+    wait_until(lambda: timers.get("slow").error is None)
+    assert (timers.get("slow").attempt, timers.get("slow").next_run.year) == (1, 2020)
+
+
+@on_postgres
 def test_a_pool_with_none_to_spare_is_told_of(database_url):
     def handler(ctx, timer, tx):
         attempt.cancel(Cause.TIMEOUT)
