@@ -118,7 +118,8 @@ class fenced:
     ) -> tuple[Any, FenceRows | None, FencedProgress]:
         ctx, control, fence = self._ctx, self._control, self._control.facts.fence
         if fence is None:
-            return stack.enter_context(_unfenced(database)), None, FencedProgress()
+            block = _plain_on_sqlite(database) if database.dialect == "sqlite" else database.block()
+            return stack.enter_context(block), None, FencedProgress()
         rows = FenceRows(database, control.facts, fence, self._idle_ms)
         progress = _committed.pop(ctx, {}).get(database.identity)
         patience = max(60, self._idle_ms * 3 / 1000)
@@ -144,13 +145,13 @@ class fenced:
 
 
 @contextmanager
-def _unfenced(database: Database) -> Iterator[Any]:
+def _plain_on_sqlite(database: Database) -> Iterator[Any]:
     unbroken = Unbroken(database, may_commit=True)
 
     def check(sql: str) -> None:
         unbroken.check(sql)
         # Python's sqlite3 begins no transaction for a savepoint, so its release would commit.
-        if database.dialect == "sqlite" and sql.startswith("SAVEPOINT") and database.autocommits():
+        if sql.startswith("SAVEPOINT") and database.autocommits():
             database.run("BEGIN")
 
     with database.block() as tx, database.watching(check):
