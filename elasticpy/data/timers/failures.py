@@ -7,6 +7,7 @@ from elasticpy.context import ShardContext, control_of
 from elasticpy.core.attempt import Raised
 from elasticpy.core.settling import retry_delay
 from elasticpy.core.time.durations import format_duration
+from elasticpy.data.timers.locks import RunLocks
 from elasticpy.data.timers.records import Rehearsal, TimerRow
 from elasticpy.data.timers.table import TimerTable
 from elasticpy.errors import ElasticpyError, Fail
@@ -44,9 +45,16 @@ class Failures:
         new = row._replace(interruptions=row.interruptions + 1, run_at=later, error=error)
         return self._table.replace(row, new, overtake=False)
 
-    def take_back(self, row: TimerRow) -> bool:
-        """In the caller's transaction, the note of a try whose handler was never called."""
-        return self._table.replace(row, row, overtake=False, noted=row.interruptions + 1)
+    def take_back(self, row: TimerRow, locks: RunLocks) -> bool:
+        """The note of a try whose handler was never called. If that fails, the note stays."""
+
+        def undo() -> bool:
+            locks.take(row)  # Else the note may be that of another deployment's try.
+            return self._table.replace(row, row, overtake=False, noted=row.interruptions + 1)
+
+        with suppress(Exception):
+            return self._table.apart(undo)
+        return False
 
     def time_out(
         self, row: TimerRow, error: BaseException | None, noted: int | None = None

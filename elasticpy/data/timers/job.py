@@ -13,7 +13,7 @@ from elasticpy.data.database.connect import is_async_database
 from elasticpy.data.fence.block import parse_idle
 from elasticpy.data.fence.undone import refuse_undone
 from elasticpy.data.timers.failures import Failures
-from elasticpy.data.timers.locks import end_query
+from elasticpy.data.timers.locks import RunLocks, end_query
 from elasticpy.data.timers.records import Rehearsal, StoredTimer, TimerInHand
 from elasticpy.data.timers.run import TimerRun
 from elasticpy.data.timers.table import TimerTable
@@ -68,7 +68,10 @@ class TimersJob(TimerSource):
                 table = TimerTable(database, ctx.job)
                 end_query(ctx, table, left.mark)
                 if not left.begun:
-                    table.apart(lambda: Failures(ctx, table).take_back(left.row))
+                    locks = RunLocks(ctx, table)
+                    locks.begin(of_shard=False)
+                    Failures(ctx, table).take_back(left.row, locks)
+                    locks.end()
                 elif control_of(ctx).link.seen() is Cause.TIMEOUT:
                     # If the database has kept us waiting, the next try may be under way.
                     Failures(ctx, table).time_out(left.row, None, left.noted)

@@ -26,12 +26,12 @@ class RunLocks:
         self._marks: tuple[int, ...] = ()
         self._of_timer: tuple[int, ...] = ()
 
-    def begin(self) -> None:
+    def begin(self, *, of_shard: bool = True) -> None:
         table, control = self._table, control_of(self._ctx)
         facts, marks = control.facts, [self.mark]
         if not table.dialect.try_lock:
             return
-        if fence := facts.fence:
+        if of_shard and (fence := facts.fence):
             shard = repr((fence.namespace, fence.birth, facts.job, facts.shard)).encode()
             marks.append(int.from_bytes(blake2b(shard, digest_size=7).digest()))
             # If we have been frozen, the mark may be our successor's.

@@ -10,7 +10,7 @@ import math
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from elasticpy.context import ShardContext, control_of
@@ -104,11 +104,6 @@ class Tries:
 
     def attempt_noted(self, row: TimerRow) -> bool:
         """Takes the note back if the handler is never called, as when a pooler keeps us waiting."""
-
-        def take_back() -> None:
-            self._locks.take(row)  # Else the note may be that of another deployment's try.
-            self._failures.take_back(row)
-
         calls = self._calls
         try:
             self._announce(TimerInHand(row, row.interruptions + 1, self._locks.mark, begun=False))
@@ -116,8 +111,7 @@ class Tries:
             return self.attempt(row, noted=True)
         finally:
             if self._calls == calls:
-                with suppress(Exception):
-                    self._table.apart(take_back)
+                self._failures.take_back(row, self._locks)
 
     def read_if_free(self, row: TimerRow) -> tuple[TimerRow, int] | None:
         def read() -> tuple[TimerRow, int] | None:

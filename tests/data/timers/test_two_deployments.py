@@ -10,6 +10,7 @@ from elasticpy.data import Timers
 from elasticpy.data.database.sqlalchemy import SqlAlchemyDatabase
 from elasticpy.data.timers import sql
 from elasticpy.data.timers.job import TimersJob
+from elasticpy.data.timers.records import TimerInHand
 from elasticpy.data.timers.table import TimerTable
 from elasticpy.testing import run_shard, run_timers
 from tests.data.timers.support import app_of, attempt_of, elsewhere, on_postgres, on_servers
@@ -63,6 +64,26 @@ def test_a_note_stays_if_the_other_has_begun_that_try(timers, engine, database_u
     with sa.create_engine(database_url, poolclass=sa.NullPool).connect() as other:
         run_shard(app_of(timers, lambda ctx, timer, tx: None), "job")
     assert timers.get(1).attempt == 3
+
+
+@on_servers
+@pytest.mark.parametrize(("held", "attempt"), [(True, 2), (False, 1)])
+def test_a_dead_runners_note_stays_if_the_other_has_begun_that_try(
+    timers, database_url, held, attempt
+):
+    timers.set(1, after=0)
+    own = sa.create_engine(database_url, poolclass=sa.NullPool)
+    with own.begin() as tx:
+        row = TimerTable(SqlAlchemyDatabase(tx, None), "job").get("1")
+    change_all(own, "interruptions = 1")
+    with own.connect() as other:
+        if held:
+            assert TimerTable(SqlAlchemyDatabase(other, None), "job").lock([row.identity])
+        job = TimersJob(timers, lambda ctx, timer, tx: None)
+        job.follow_up(attempt_of("job")[1], TimerInHand(row, 1, 0, begun=False))
+    assert timers.get(1).attempt == attempt
+    with own.begin() as tx:  # The worker has kept no lock on a connection of its pool.
+        assert held or TimerTable(SqlAlchemyDatabase(tx, None), "job").lock([row.identity])
 
 
 @on_servers
